@@ -1,0 +1,1 @@
+"""What flyrank's processes and clients say to each other."""
