@@ -1,0 +1,28 @@
+"""Array types, and their forms on the bus."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Halves = NDArray[np.float16]
+Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+
+def floats(data: bytes) -> Floats:
+    return np.frombuffer(data, np.float32)
+
+
+def integers(data: bytes) -> Integers:
+    return np.frombuffer(data, np.int64)
+
+
+def unit(vectors: NDArray[Any]) -> Floats:
+    """Scale along the last axis to length 1, from any magnitude. Each must be finite and not 0."""
+    wide = vectors.astype(np.promote_types(vectors.dtype, np.float32))
+    wide /= np.abs(wide).max(axis=-1, keepdims=True)
+    wide /= np.linalg.norm(wide, axis=-1, keepdims=True)
+    return wide.astype(np.float32, copy=False)

@@ -1,0 +1,60 @@
+"""Durable writes and locks."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+
+def open_private(path: Path, mode: Literal["wb", "ab"]) -> BinaryIO:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_all(file: BinaryIO, data: bytes) -> None:
+    """An unbuffered file on a disk that is filling up may take only a part, with no error."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def make_durable(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def replace(path: Path, content: bytes) -> None:
+    """After a crash at any moment, the file holds all of its old content or all of the new."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
+    try:
+        with open_private(draft, "wb") as file:
+            file.write(content)
+            make_durable(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def lock(path: Path, if_taken: Callable[[], None]) -> BinaryIO:
+    """Hold a lock until the file is closed or the process dies. `if_taken` may raise, or waits."""
+    file = open_private(path, "ab")
+    try:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if_taken()
+            fcntl.flock(file, fcntl.LOCK_EX)
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def readable(path: bytes) -> str:
+    """A path as text, with any bytes that are not UTF-8 spelled out."""
+    return path.decode(errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""What every process does the same way: settings, start-up, heartbeats and shutdown."""

@@ -1,0 +1,64 @@
+"""Every setting, once. Each is one flag and one FLYRANK_* variable."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_data_path
+
+VERSION = "0.1.0"
+DEFAULT_MODEL = "google/siglip2-base-patch16-224"
+
+
+def _setting(default: Any, description: str, **option: Any) -> Any:
+    return field(default=default, metadata={"help": description, **option})
+
+
+def variable(name: str) -> str:
+    return f"FLYRANK_{name.upper()}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    collection: Path = _setting(
+        user_data_path("flyrank") / "collection", "The folder that holds the index."
+    )
+    model: str | None = _setting(
+        None, f"A SigLIP model's hub id or folder. A new collection uses {DEFAULT_MODEL}."
+    )
+    device: str = _setting("auto", "auto, cpu, cuda or cuda:N.")
+    host: str = _setting("127.0.0.1", "The address to listen on.")
+    port: int = _setting(8750, "The port to listen on; 0 picks a free one.", min=0, max=65535)
+    trainer: Literal["anchored", "paper"] = _setting("anchored", "How examples are learnt.")
+    provider: Literal["commons"] = _setting("commons", "Where web examples come from.")
+    provider_url: str | None = _setting(None, "The provider's API, if not at its usual address.")
+    web_examples: int = _setting(50, "How many web images a query learns from.", min=1, max=500)
+    contact: str | None = _setting(
+        None, "Your e-mail address or URL, sent with web requests. Commons then allows more."
+    )
+    allow_host: list[str] | None = _setting(
+        None, "A private host that images may be downloaded from. Repeat it for more."
+    )
+    fetchers: int = _setting(2, "How many fetcher processes run.", min=1, max=64)
+    idle_seconds: float = _setting(
+        1800.0, "A live query that nobody uses closes after this.", min=1
+    )
+    bus: Path | None = _setting(None, "A private folder for the processes' sockets.")
+
+    @property
+    def user_agent(self) -> str:
+        return f"flyrank/{VERSION} ({self.contact})" if self.contact else f"flyrank/{VERSION}"
+
+    @property
+    def workers(self) -> list[str]:
+        """The names of the processes that a query needs, besides the gateway."""
+        fetchers = [f"fetcher-{number}" for number in range(1, self.fetchers + 1)]
+        return ["featurizer", "ranker", "trainer", *fetchers]
+
+    def as_environment(self) -> dict[str, str]:
+        values = {variable(each.name): getattr(self, each.name) for each in fields(self)}
+        return {
+            name: " ".join(value) if isinstance(value, list) else str(value)
+            for name, value in values.items()
+            if value is not None
+        }

@@ -1,0 +1,134 @@
+"""The loop that every worker runs around its socket-free service."""
+
+import logging
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, NoReturn, TypeVar
+
+import zmq
+from msgspec import DecodeError
+
+from flyrank_protocol import messages
+from flyrank_protocol.messages import Cancel, Heartbeat, Job, Message
+from flyrank_protocol.sockets import Bus
+
+HEARTBEAT_SECONDS = 1.0
+
+Send = Callable[[Message], None]
+J = TypeVar("J", bound=Job)
+
+log = logging.getLogger(__name__)
+
+
+class Service(Generic[J]):
+    """A worker's logic. Once it is constructed, it is warm and ready."""
+
+    device = "cpu"
+    accepts: tuple[type[Job], ...] = ()
+
+    def choose(self, waiting: list[J]) -> list[J]:
+        """The jobs to do now, given all that wait, oldest first."""
+        return waiting
+
+    def handle(self, jobs: list[J]) -> None:
+        raise NotImplementedError
+
+    def notice(self, message: Message) -> None:
+        """Take a message that is not a job. It arrives on another thread."""
+
+    def tick(self) -> None:
+        """Called with every heartbeat."""
+
+
+@contextmanager
+def timed(stage: str, *jobs: Job) -> Iterator[None]:
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        for job in jobs:
+            job.seconds[stage] = time.perf_counter() - started
+
+
+def end_on_bug(error: BaseException | None) -> NoReturn:
+    """A bug on any thread ends the process, which the supervisor then replaces."""
+    log.critical("stopping because of a bug", exc_info=error)
+    os._exit(70)
+
+
+def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> NoReturn:
+    sending = threading.Lock()
+
+    def send(message: Message) -> None:
+        with sending:
+            if isinstance(message, messages.Select | messages.Selected):
+                bus.publish(message)
+            else:
+                to_model = isinstance(message, messages.EmbedPixels)
+                bus.push("featurizer" if to_model else "gateway", message)
+
+    threading.excepthook = lambda failure: end_on_bug(failure.exc_value)
+    service = build(send)
+    with sending:
+        bus.wait_for_subscriber()
+    queue = _Queue(f"queue_wait_{name.partition('-')[0]}")
+    threading.Thread(target=_receive, args=(bus, service, queue), daemon=True).start()
+    heartbeat = Heartbeat(name, secrets.token_hex(8), os.getpid(), service.device)
+    while True:
+        # Heartbeats come from the thread that works, so that one that is stuck falls silent.
+        send(heartbeat)
+        service.tick()
+        next_beat = time.monotonic() + HEARTBEAT_SECONDS
+        while (left := next_beat - time.monotonic()) > 0:
+            if jobs := queue.take(service.choose, left):
+                service.handle(jobs)
+
+
+class _Queue:
+    """The jobs that wait, each with the time it arrived."""
+
+    def __init__(self, stage: str) -> None:
+        self._stage = stage
+        self._waiting: dict[int, tuple[Job, float]] = {}
+        self._changed = threading.Condition()
+
+    def add(self, job: Job) -> None:
+        with self._changed:
+            self._waiting[job.job] = job, time.perf_counter()
+            self._changed.notify()
+
+    def drop(self, job: int) -> None:
+        with self._changed:
+            self._waiting.pop(job, None)
+
+    def take(self, choose: Callable[[list[Any]], Sequence[Job]], timeout: float) -> list[Job]:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, timeout):
+                return []
+            jobs = list(choose([job for job, _ in self._waiting.values()]))
+            for job in jobs:
+                job.seconds[self._stage] = time.perf_counter() - self._waiting.pop(job.job)[1]
+            return jobs
+
+
+def _receive(bus: Bus, service: Service[Any], queue: _Queue) -> None:
+    poller = zmq.Poller()
+    for socket in bus.inboxes:
+        poller.register(socket, zmq.POLLIN)
+    while True:
+        for socket, _ in poller.poll():
+            try:
+                message = messages.decode(socket.recv())
+            except DecodeError as error:
+                log.warning("ignored a malformed message: %s", error)
+                continue
+            if isinstance(message, service.accepts):
+                queue.add(message)
+            elif isinstance(message, Cancel):
+                queue.drop(message.job)
+            else:
+                service.notice(message)

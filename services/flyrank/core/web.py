@@ -1,0 +1,32 @@
+"""What the provider's client and the downloads both need from HTTP."""
+
+import time
+from email.utils import parsedate_to_datetime
+
+from aiohttp import ClientResponse
+
+from flyrank_protocol.errors import Unusable
+
+DOWNLOAD_SECONDS = 20
+_DEFAULT_RETRY_SECONDS = 5.0
+
+
+def retry_after(response: ClientResponse) -> float | None:
+    """How many seconds the server asks to be left alone, if it does."""
+    header = response.headers.get("Retry-After", "").strip()
+    if header.isdecimal():
+        return float(header[:9])
+    try:
+        return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
+    except (ValueError, OverflowError):
+        return _DEFAULT_RETRY_SECONDS if response.status == 429 else None
+
+
+async def read_body(response: ClientResponse, most_bytes: int) -> bytes:
+    """Counted as it arrives: Content-Length may lie, and precedes decompression."""
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > most_bytes:
+            raise Unusable(f"larger than the limit of {most_bytes // 2**20} MB")
+    return bytes(body)
