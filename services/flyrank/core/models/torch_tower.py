@@ -1,0 +1,102 @@
+"""The towers as torch modules: float16 on a GPU, and replayed from CUDA graphs where it can."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from flyrank.core.arrays import Floats, unit
+from flyrank.core.models.spec import ModelSpec, TowerKind
+from flyrank_protocol.errors import BadInput
+
+
+class _Pooled(torch.nn.Module):
+    def __init__(self, tower: torch.nn.Module) -> None:
+        super().__init__()
+        self.tower = tower
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return self.tower(inputs).pooler_output.float()
+
+
+class _Normalise(torch.nn.Module):
+    """Bytes as Pillow has them to what the model takes, on the device that runs it."""
+
+    gain: torch.Tensor
+    offset: torch.Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        mean, deviation = torch.tensor(spec.mean), torch.tensor(spec.deviation)
+        self.register_buffer("gain", 1 / (255 * deviation))
+        self.register_buffer("offset", mean / deviation)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels.to(self.gain.dtype) * self.gain - self.offset).permute(0, 3, 1, 2)
+
+
+def load_modules(spec: ModelSpec, folder: Path) -> dict[TowerKind, torch.nn.Module]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+    except Exception as error:  # each layer below has its own kinds
+        raise BadInput(f"The weights of {spec.id} cannot be read ({error}).") from error
+    if missing := report["missing_keys"]:
+        raise BadInput(f"The weights of {spec.id} lack {min(missing)}.")
+    return {
+        "image": torch.nn.Sequential(_Normalise(spec), _Pooled(model.vision_model)).eval(),
+        "text": _Pooled(model.text_model).eval(),
+    }
+
+
+class TorchTower:
+    """Runs a few fixed batch sizes, each warmed up front, so no query meets a cold shape."""
+
+    def __init__(
+        self, module: torch.nn.Module, blank: NDArray[Any], device: str, sizes: Sequence[int]
+    ) -> None:
+        self._module = module.to(device, torch.float16).requires_grad_(False)
+        self._sizes = sizes
+        self.batch = self._sizes[-1]
+        self._staged = torch.from_numpy(np.stack([blank] * self.batch))
+        self._inputs = self._staged.to(device)
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+        if device.startswith("cuda"):
+            torch.cuda.set_device(device)
+            self._staged = self._staged.pin_memory()
+            pool = torch.cuda.graph_pool_handle()
+            for size in reversed(self._sizes):  # the smaller ones reuse the largest's memory
+                self._graphs[size] = self._capture(self._inputs[:size], pool)
+
+    def __call__(self, inputs: Sequence[NDArray[Any]]) -> Floats:
+        count = len(inputs)
+        size = next(size for size in self._sizes if size >= count)
+        np.stack(inputs, out=self._staged[:count].numpy())
+        self._inputs[:count].copy_(self._staged[:count], non_blocking=True)
+        if self._graphs:
+            graph, vectors = self._graphs[size]
+            graph.replay()
+        else:
+            vectors = self._module(self._inputs[:size])
+        return unit(vectors[:count].cpu().numpy())
+
+    def _capture(
+        self, inputs: torch.Tensor, pool: Any
+    ) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+        # Libraries pick kernels and allocate on their first calls, which a capture forbids.
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(2):
+                self._module(inputs)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=pool, stream=stream):
+            vectors = self._module(inputs)
+        return graph, vectors

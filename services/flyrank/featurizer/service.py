@@ -1,0 +1,44 @@
+import numpy as np
+
+from flyrank.core.collection.manifest import Layout
+from flyrank.core.models import towers
+from flyrank.core.models.tokenizer import Tokenizer
+from flyrank.core.runtime.device import choose_device
+from flyrank.core.runtime.settings import Settings
+from flyrank.core.runtime.worker import Send, Service, timed
+from flyrank_protocol.messages import Embedded, EmbedPixels, EmbedText
+
+Embed = EmbedText | EmbedPixels
+
+
+class Featurizer(Service[Embed]):
+    def __init__(self, settings: Settings, send: Send) -> None:
+        self._send = send
+        spec = Layout(settings.collection).read_manifest().model
+        if spec is None:
+            return  # the gateway refuses text and images for such a collection
+        self.accepts = EmbedText, EmbedPixels
+        self.device = choose_device(settings.device)
+        self._shape = towers.blank_input(spec, "image").shape
+        self._tokenizer = Tokenizer(towers.prepare(spec, self.device), spec.text_length)
+        self._text = towers.load_tower(spec, "text", self.device)
+        self._image = towers.load_tower(spec, "image", self.device)
+        self._text([self._tokenizer("warm")[0]])
+        self._image([towers.blank_input(spec, "image")])
+
+    def choose(self, waiting: list[Embed]) -> list[Embed]:
+        """Text first: a query shows nothing until it has its text."""
+        texts: list[Embed] = [job for job in waiting if isinstance(job, EmbedText)]
+        return texts[: self._text.batch] or waiting[: self._image.batch]
+
+    def handle(self, jobs: list[Embed]) -> None:
+        with timed("featurize", *jobs):
+            if texts := [job.text for job in jobs if isinstance(job, EmbedText)]:
+                tokens, cuts = zip(*map(self._tokenizer, texts), strict=True)
+                vectors = self._text(tokens)
+            else:
+                pixels = [job.pixels for job in jobs if isinstance(job, EmbedPixels)]
+                pictures = [np.frombuffer(each, np.uint8).reshape(self._shape) for each in pixels]
+                vectors, cuts = self._image(pictures), (False,) * len(jobs)
+        for job, vector, cut in zip(jobs, vectors, cuts, strict=True):
+            self._send(Embedded(job=job.job, seconds=job.seconds, vector=vector.tobytes(), cut=cut))
