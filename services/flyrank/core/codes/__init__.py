@@ -1,0 +1,1 @@
+"""Compact codes for shortlists, and exact scores for what they find."""

@@ -1,0 +1,1 @@
+"""The collection on disk. docs/collection.md describes the format."""

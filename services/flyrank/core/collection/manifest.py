@@ -1,0 +1,105 @@
+"""The one small file that says what a collection holds right now."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from flyrank.core import files
+from flyrank.core.arrays import Mask
+from flyrank.core.models.spec import ModelSpec
+from flyrank_protocol.errors import BadInput
+
+FORMAT = 1
+
+
+class Codes(msgspec.Struct, frozen=True):
+    kind: str
+    name: str  # of their files, new with each fit
+    rows: int  # the first this many rows have a code
+    fitted_rows: int
+    drifted_rows: int = 0  # rows added since the fit that it describes badly
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    generation: int = 0
+    model: ModelSpec | None
+    dimension: int
+    segment: str = "000001"
+    rows: int = 0
+    removed: bytes = b""  # one bit a row, compressed; empty when no row is removed
+    codes: Codes | None = None
+
+    def kept_rows(self) -> Mask | None:
+        """None stands for all of them."""
+        if not self.removed:
+            return None
+        bits = np.frombuffer(zlib.decompress(self.removed), np.uint8)
+        return ~np.unpackbits(bits, count=self.rows).view(np.bool_)
+
+
+def pack_removed(removed: Mask) -> bytes:
+    return zlib.compress(np.packbits(removed).tobytes(), 1) if removed.any() else b""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each part of a collection lies."""
+
+    folder: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "manifest.json"
+
+    @property
+    def catalogue(self) -> Path:
+        return self.folder / "catalogue.sqlite"
+
+    @property
+    def derived(self) -> Path:
+        return self.folder / "derived"
+
+    def vectors(self, manifest: Manifest) -> Path:
+        return self.folder / "vectors" / f"{manifest.segment}.float16"
+
+    def items(self, manifest: Manifest) -> Path:
+        return self.vectors(manifest).with_suffix(".items")
+
+    def codes(self, codes: Codes) -> Path:
+        return self.derived / "codes" / f"{codes.name}.blocks"
+
+    def codec(self, codes: Codes) -> Path:
+        return self.codes(codes).with_suffix(".npz")
+
+    def read_manifest(self) -> Manifest:
+        try:
+            content = self.manifest.read_bytes()
+            version = msgspec.json.decode(content, type=_Versioned).format
+            if version > FORMAT:
+                raise BadInput(
+                    f"The collection in {self.folder} has format {version}, and this flyrank "
+                    f"reads up to {FORMAT}: upgrade flyrank."
+                )
+            return msgspec.json.decode(content, type=Manifest)
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadInput(
+                f"There is no collection in {self.folder}: make one with `flyrank index FOLDER`."
+            ) from None
+        except msgspec.DecodeError as error:
+            raise self.damaged(f"its manifest cannot be read: {error}") from error
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        files.replace(self.manifest, msgspec.json.format(msgspec.json.encode(manifest)))
+
+    def damaged(self, cause: str) -> BadInput:
+        return BadInput(
+            f"The collection in {self.folder} is damaged ({cause}): index into a new one."
+        )
+
+
+class _Versioned(msgspec.Struct):
+    format: int

@@ -1,0 +1,76 @@
+"""Reads the vectors, with no lock and no database."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flyrank.core.arrays import Halves, Integers
+from flyrank.core.collection.manifest import Layout, Manifest
+
+
+def map_file(path: Path, dtype: type[np.generic], shape: tuple[int, ...]) -> NDArray[Any]:
+    """The start of a file as a read-only array. Raises ValueError if the file is too short."""
+    if 0 in shape:
+        empty = np.empty(shape, dtype)
+        empty.flags.writeable = False  # so that kernels see one type, and compile once
+        return empty
+    return np.asarray(np.memmap(path, dtype, "r", shape=shape))
+
+
+class Rows:
+    """One generation of a collection. Item ids rise with the rows."""
+
+    def __init__(self, layout: Layout, manifest: Manifest) -> None:
+        self.layout = layout
+        self.manifest = manifest
+        shape = manifest.rows, manifest.dimension
+        try:
+            self.vectors: Halves = map_file(layout.vectors(manifest), np.float16, shape)
+            self.items: Integers = map_file(layout.items(manifest), np.int64, shape[:1])
+        except (FileNotFoundError, ValueError) as error:
+            raise layout.damaged("its vectors are missing or cut short") from error
+        self.kept = manifest.kept_rows()
+        self.count = manifest.rows if self.kept is None else int(self.kept.sum())
+
+    def find(self, items: Integers) -> Integers:
+        """The rows of those items that are in the collection."""
+        rows = np.searchsorted(self.items, items)
+        inside = rows < len(self.items)
+        rows = rows[inside][self.items[rows[inside]] == items[inside]]
+        return np.asarray(rows if self.kept is None else rows[self.kept[rows]])
+
+    def sample(self, most: int) -> Integers:
+        """Kept rows in random order. The same collection always gives the same ones."""
+        # Leaving out the newest few percent spares readers a new sample with every commit.
+        total = self.count
+        if total > most:
+            spare_bits = max(total.bit_length() - 6, 0)
+            total = max(most, total >> spare_bits << spare_bits)
+        chosen = np.random.default_rng(0).choice(total, min(most, total), replace=False)
+        return chosen if self.kept is None else np.flatnonzero(self.kept)[chosen]
+
+
+class Follower:
+    """Gives the newest generation, for the price of one `stat`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._layout = Layout(folder)
+        self._stamp = self._look()
+        self._rows = self._open()
+
+    def latest(self) -> Rows:
+        if (stamp := self._look()) not in (None, self._stamp):
+            self._stamp, self._rows = stamp, self._open()
+        return self._rows
+
+    def _open(self) -> Rows:
+        return Rows(self._layout, self._layout.read_manifest())
+
+    def _look(self) -> tuple[int, int] | None:
+        try:
+            status = self._layout.manifest.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns

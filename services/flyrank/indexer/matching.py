@@ -1,0 +1,62 @@
+"""Which model a command may use with a collection. Equal dimensions do not mean equal models."""
+
+from flyrank.core.collection.manifest import Layout, Manifest
+from flyrank.core.models import source
+from flyrank.core.models.spec import ModelSpec
+from flyrank.core.runtime.settings import DEFAULT_MODEL, Settings
+from flyrank.indexer import writer
+from flyrank_protocol.errors import BadInput
+
+
+def open_existing(settings: Settings) -> Manifest:
+    """The collection's manifest, provided that `--model`, if given, names its model."""
+    manifest = Layout(settings.collection).read_manifest()
+    own = manifest.model
+    if settings.model is None or (own and settings.model == own.id and not own.is_local):
+        return manifest
+    if own is None or source.describe(settings.model).revision != own.revision:
+        raise BadInput(
+            f"The collection in {settings.collection} was made with {_name(own)}, not with "
+            f"{settings.model} as it is now: use another --collection for that."
+        )
+    return manifest
+
+
+def open_or_create(settings: Settings) -> Manifest:
+    if not Layout(settings.collection).manifest.exists():
+        spec = source.describe(settings.model or DEFAULT_MODEL)
+        writer.create(settings.collection, spec, spec.dimension)
+    return open_existing(settings)
+
+
+def open_for_pictures(settings: Settings) -> ModelSpec:
+    if (spec := open_or_create(settings).model) is None:
+        raise BadInput(
+            f"The collection in {settings.collection} was made with {_name(None)}, "
+            "so pictures need another --collection."
+        )
+    return spec
+
+
+def open_for_import(settings: Settings, dimension: int) -> None:
+    if not Layout(settings.collection).manifest.exists():
+        spec = source.describe(settings.model) if settings.model else None
+        if spec:
+            _check_dimension(dimension, spec.dimension, spec.id)
+        writer.create(settings.collection, spec, dimension)
+    manifest = open_existing(settings)
+    _check_dimension(dimension, manifest.dimension, f"the collection in {settings.collection}")
+    if manifest.model and settings.model is None:
+        raise BadInput(
+            f"The collection in {settings.collection} was made with {manifest.model.id}: "
+            "if these vectors were too, say so with --model."
+        )
+
+
+def _check_dimension(found: int, wanted: int, owner: str) -> None:
+    if found != wanted:
+        raise BadInput(f"The vectors have {found} dimensions, and {owner} has {wanted}.")
+
+
+def _name(spec: ModelSpec | None) -> str:
+    return spec.id if spec else "imported vectors of an unnamed model"
