@@ -1,0 +1,1 @@
+"""Finds the items that a weight vector scores highest."""
