@@ -1,0 +1,1 @@
+"""Turns a query's vectors into one weight vector."""

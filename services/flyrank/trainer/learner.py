@@ -1,0 +1,27 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from flyrank.core.arrays import Halves
+from flyrank.trainer.pegasos import Plan, Solver
+from flyrank.trainer.recipes import Anchored, Lesson, Paper, Recipe, Weights
+
+
+class Learner:
+    """Lessons to weights, against one sample of the collection."""
+
+    def __init__(self, recipe: str, sample: Halves, solver: Solver) -> None:
+        if not len(sample):  # there is nothing to rank either, so any weights will do
+            sample = np.zeros((1, sample.shape[1]), np.float16)
+        self._recipe: Recipe = Paper(sample) if recipe == "paper" else Anchored(sample)
+        self._solver = solver
+        solver.load(self._recipe.pool)
+
+    def learn(self, lessons: Sequence[Lesson]) -> list[Weights]:
+        planned = [self._recipe.plan(lesson) for lesson in lessons]
+        plans = [each for each in planned if isinstance(each, Plan)]
+        solved = iter(self._solver.solve(plans) if plans else [])
+        return [
+            self._recipe.weights(each.anchor + next(solved)) if isinstance(each, Plan) else each
+            for each in planned
+        ]

@@ -1,0 +1,79 @@
+import numpy as np
+
+from flyrank.core.arrays import floats
+from flyrank.core.collection.rows import Follower, Rows
+from flyrank.core.runtime.device import choose_device, on_gpu_if_possible
+from flyrank.core.runtime.settings import Settings
+from flyrank.core.runtime.worker import Send, Service, timed
+from flyrank.trainer.learner import Learner
+from flyrank.trainer.pegasos import Solver
+from flyrank.trainer.recipes import POOL_ROWS, Lesson
+from flyrank_protocol.messages import Select, Train
+
+
+class Trainer(Service[Train]):
+    """Keeps nothing about a query: each job is whole, and trains from zero."""
+
+    accepts = (Train,)
+
+    def __init__(self, settings: Settings, send: Send) -> None:
+        self._send = send
+        self._recipe = settings.trainer
+        self._follower = Follower(settings.collection)
+        self._rows: Rows = self._follower.latest()
+        self._sample = self._rows.sample(POOL_ROWS)
+        self._learner, self.device = on_gpu_if_possible(choose_device(settings.device), self._warm)
+
+    def choose(self, waiting: list[Train]) -> list[Train]:
+        # A GPU trains a batch in the time of one. A CPU does better to pass each on at once.
+        return waiting[: 1 if self.device == "cpu" else 128]
+
+    def handle(self, jobs: list[Train]) -> None:
+        with timed("train", *jobs):
+            self.tick()
+            learnt = self._learner.learn([self._lesson(job) for job in jobs])
+        for job, weights in zip(jobs, learnt, strict=True):
+            self._send(
+                Select(
+                    job=job.job,
+                    seconds=job.seconds,
+                    weights=weights.vector.tobytes(),
+                    bias=weights.bias,
+                    excluded=job.excluded,
+                    limit=job.limit,
+                )
+            )
+
+    def tick(self) -> None:
+        if (rows := self._follower.latest()) is self._rows:
+            return
+        self._rows, sample = rows, rows.sample(POOL_ROWS)
+        if not np.array_equal(sample, self._sample):
+            self._sample = sample
+            self._learner = Learner(self._recipe, rows.vectors[sample], self._solver)
+
+    def _lesson(self, job: Train) -> Lesson:
+        shape = -1, self._rows.manifest.dimension
+        return Lesson(
+            None if job.text is None else floats(job.text),
+            floats(job.positives).reshape(shape),
+            floats(job.negatives).reshape(shape),
+            job.outside,
+        )
+
+    def _warm(self, device: str) -> Learner:
+        self._solver = _make_solver(device)
+        learner = Learner(self._recipe, self._rows.vectors[self._sample], self._solver)
+        example = np.eye(1, self._rows.manifest.dimension, dtype=np.float32)
+        learner.learn([Lesson(example[0], example, example[:0], [0])])
+        return learner
+
+
+def _make_solver(device: str) -> Solver:
+    if device == "cpu":
+        from flyrank.trainer.pegasos_cpu import CpuSolver
+
+        return CpuSolver()
+    from flyrank.trainer.pegasos_cuda import CudaSolver
+
+    return CudaSolver(device)
