@@ -1,0 +1,1 @@
+"""Turns URLs, uploads and originals into pixels."""

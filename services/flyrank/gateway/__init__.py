@@ -1,0 +1,1 @@
+"""Speaks to clients, and owns each query's state."""

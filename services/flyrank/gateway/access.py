@@ -1,0 +1,33 @@
+"""The access token, and the signatures that let an <img> load one item without it."""
+
+import hashlib
+import hmac
+import secrets
+from pathlib import Path
+
+from flyrank.core import files
+
+
+class Access:
+    def __init__(self, folder: Path) -> None:
+        """The token is kept in the folder, so that an open page outlives a restart."""
+        path = folder / "token"
+        self.token = path.read_text().strip() if path.exists() else ""
+        if not self.token:
+            self.token = secrets.token_urlsafe(24)
+            files.replace(path, self.token.encode())
+        self._key = hashlib.sha256(self.token.encode()).digest()
+
+    def sign(self, item: int) -> str:
+        return hashlib.blake2b(b"%d" % item, key=self._key, digest_size=16).hexdigest()
+
+    def admits(self, authorization: str) -> bool:
+        scheme, _, token = authorization.partition(" ")
+        return scheme.lower() == "bearer" and _equal(token.strip(), self.token)
+
+    def admits_to(self, item: int, signature: str) -> bool:
+        return _equal(signature, self.sign(item))
+
+
+def _equal(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

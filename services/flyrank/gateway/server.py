@@ -1,0 +1,77 @@
+"""The gateway process."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from flyrank.core import files
+from flyrank.core.runtime.settings import Settings
+from flyrank.gateway.access import Access
+from flyrank.gateway.app import make_app
+from flyrank.gateway.commons import Commons
+from flyrank.gateway.inputs import Backend
+from flyrank.gateway.library import Library
+from flyrank.gateway.permits import Hosts
+from flyrank.gateway.queries import Queries
+from flyrank.gateway.routes import Handlers
+from flyrank.gateway.workers import Workers
+from flyrank_protocol.api import Announcement
+from flyrank_protocol.client import ANNOUNCEMENT
+from flyrank_protocol.sockets import Bus
+
+
+async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Path) -> None:
+    """Answer until SIGTERM. `home` is the folder for the token and the announcement."""
+    access = Access(home)
+    workers = Workers(bus, settings.workers)
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
+        library = Library(settings.collection, access, workers)
+        backend = Backend(library, workers, Hosts(), Commons(settings, session))
+        queries = Queries(backend, settings.idle_seconds)
+        app = make_app(Handlers(backend, queries).routes(), access)
+        # No access log: signed URLs and search words are nobody else's business.
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        main = asyncio.current_task()
+        assert main
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, main.cancel)
+        try:
+            await workers.ready.wait()
+            with _announced(home, Announcement(_url(listener), access.token)):
+                await queries.tend()
+        except asyncio.CancelledError:
+            queries.close_all()
+        finally:
+            await runner.cleanup()
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def _announced(home: Path, announcement: Announcement) -> Iterator[None]:
+    """The file is locked before it appears, and its lock tells clients that we still run."""
+    path, draft = home / ANNOUNCEMENT, home / f"{ANNOUNCEMENT}.draft"
+    with files.open_private(draft, "wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(msgspec.json.encode(announcement))
+        file.flush()
+        os.replace(draft, path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
