@@ -1,0 +1,3 @@
+from flyrank.cli.main import main
+
+main()

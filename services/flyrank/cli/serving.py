@@ -1,0 +1,74 @@
+"""`flyrank serve`, and the private server behind a lone `flyrank search`."""
+
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from flyrank.cli.samples import with_samples
+from flyrank.cli.supervisor import claim_collection, listen, supervise
+from flyrank.core.models import towers
+from flyrank.core.models.spec import ModelSpec
+from flyrank.core.runtime.device import choose_device
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer import matching
+from flyrank.indexer.folders import check_folder
+from flyrank_protocol.api import Announcement
+from flyrank_protocol.errors import BadInput
+
+
+def serve(settings: Settings, folders: Sequence[Path], *, samples: bool) -> None:
+    # Set outright, because a shell starts background jobs with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if samples:
+        if folders:
+            raise BadInput(
+                "Give either folders or --samples: samples stay in their own collection."
+            )
+        settings, folders = with_samples(settings)
+    with suppress(KeyboardInterrupt):
+        roots = [check_folder(folder, settings.collection) for folder in folders]
+        device = choose_device(settings.device)
+        with listen(settings) as listener:
+            opened = matching.open_for_pictures if roots else _open_for_anything
+            spec = opened(settings)
+            with claim_collection(settings):
+                _prepare(spec, device)
+                with supervise(settings, listener, roots) as supervisor:
+                    print(f"Search at {supervisor.wait_until_ready().link}", flush=True)
+                    while True:
+                        supervisor.tend()
+
+
+@contextmanager
+def private_server(settings: Settings) -> Iterator[Announcement]:
+    _prepare(matching.open_existing(settings).model, choose_device(settings.device))
+    settings = replace(settings, host="127.0.0.1", port=0, fetchers=1)
+    with listen(settings) as listener, supervise(settings, listener, None) as supervisor:
+        announcement = supervisor.wait_until_ready()
+        done = threading.Event()
+
+        def tend() -> None:
+            while not done.is_set():
+                supervisor.tend()
+
+        keeper = threading.Thread(target=tend)
+        keeper.start()
+        try:
+            yield announcement
+        finally:
+            done.set()
+            keeper.join()
+
+
+def _open_for_anything(settings: Settings) -> ModelSpec | None:
+    return matching.open_or_create(settings).model
+
+
+def _prepare(spec: ModelSpec | None, device: str) -> None:
+    """Here and not in the workers, so that there is one download and one progress bar."""
+    if spec:
+        towers.prepare(spec, device)

@@ -1,0 +1,132 @@
+"""Starts the processes, replaces any that dies, and ends them all."""
+
+import errno
+import logging
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from flyrank.core import files
+from flyrank.core.runtime import children
+from flyrank.core.runtime.settings import Settings
+from flyrank_protocol.api import Announcement
+from flyrank_protocol.client import find_server
+from flyrank_protocol.errors import BadInput, Unavailable
+
+REFUSED = 78  # a child's exit code for a fault that it has explained, and that is no bug
+
+_POLL_SECONDS = 0.05
+_STEADY_SECONDS = 10  # a process that lived this long is replaced at once
+_MOST_FALSE_STARTS = 3
+
+log = logging.getLogger(__name__)
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise Unavailable(
+                f"Port {port} on {host} is in use: choose another with --port (0 picks one)."
+            ) from error
+        raise BadInput(f"Port {port} on {host} cannot be listened on ({error}).") from error
+
+
+def claim_collection(settings: Settings) -> BinaryIO:
+    """One public server a collection, since there is one `gateway.json`."""
+
+    def taken() -> NoReturn:
+        server = find_server(settings.collection)
+        where = f" at {server.url}" if server else ""
+        raise Unavailable(f"The collection in {settings.collection} is already served{where}.")
+
+    return files.lock(settings.collection / "serve.lock", taken)
+
+
+@dataclass
+class _Child:
+    arguments: list[str]
+    descriptors: tuple[int, ...] = ()
+    process: subprocess.Popen[bytes] | None = None
+    since: float = 0  # when it started, or while it is down, when it may
+    early_deaths: int = 0
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, plan: dict[str, _Child], home: Path) -> None:
+        self._settings = settings
+        self._children = plan
+        self._home = home
+        self._ready = False
+
+    def wait_until_ready(self) -> Announcement:
+        while not (announcement := find_server(self._home)):
+            self.tend()
+        self._ready = True
+        return announcement
+
+    def tend(self) -> None:
+        """One round of looking after the children, and a short rest."""
+        for name, child in self._children.items():
+            if child.process and (code := child.process.poll()) is not None:
+                self._bury(name, child, code)
+            if child.process is None and time.monotonic() >= child.since:
+                arguments = ["run", name, *child.arguments]
+                environment = self._settings.as_environment()
+                child.process = children.spawn("flyrank", arguments, environment, child.descriptors)
+                child.since = time.monotonic()
+        time.sleep(_POLL_SECONDS)
+
+    def stop(self) -> None:
+        running = [child.process for child in self._children.values() if child.process]
+        # Only the gateway has anything to tidy. The collection survives a kill at any moment.
+        if gateway := self._children["gateway"].process:
+            gateway.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                gateway.wait(3)
+        for process in running:
+            children.end(process)
+
+    def _bury(self, name: str, child: _Child, code: int) -> None:
+        assert child.process and self._settings.bus
+        children.end(child.process)
+        early = time.monotonic() - child.since < _STEADY_SECONDS or not self._ready
+        child.process, child.early_deaths = None, child.early_deaths + 1 if early else 0
+        cause = f"signal {-code}" if code < 0 else f"exit code {code}"
+        if code == REFUSED:
+            cause = (self._settings.bus / f"{name}.refusal").read_text().rstrip(".")
+        if not self._ready and (code == REFUSED or child.early_deaths == _MOST_FALSE_STARTS):
+            raise Unavailable(f"The {name} could not start: {cause}.")
+        log.warning("The %s died (%s), and is being restarted.", name, cause)
+        child.since = time.monotonic() + min(0.1 * (2 ** min(child.early_deaths, 6) - 1), 5)
+
+
+@contextmanager
+def supervise(
+    settings: Settings, listener: socket.socket, folders: Sequence[bytes] | None
+) -> Iterator[Supervisor]:
+    """With `folders` None, a private server: no indexer, and no trace in the collection."""
+    with tempfile.TemporaryDirectory(prefix="flyrank-") as bus:
+        # The listener is held here, so that a new gateway has the same port and loses no client.
+        gateway = _Child(["--listener", str(listener.fileno())], (listener.fileno(),))
+        plan = {name: _Child([]) for name in settings.workers} | {"gateway": gateway}
+        if folders is None:
+            gateway.arguments.append("--private")
+        else:
+            plan["indexer"] = _Child([os.fsdecode(folder) for folder in folders])
+        home = Path(bus) if folders is None else settings.collection
+        supervisor = Supervisor(replace(settings, bus=Path(bus)), plan, home)
+        try:
+            yield supervisor
+        finally:
+            supervisor.stop()
