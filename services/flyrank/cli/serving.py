@@ -9,6 +9,8 @@ from pathlib import Path
 
 from flyrank.cli.samples import with_samples
 from flyrank.cli.supervisor import claim_collection, listen, supervise
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.rows import Follower
 from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import choose_device
@@ -35,6 +37,8 @@ def serve(settings: Settings, folders: Sequence[Path], *, samples: bool) -> None
         with listen(settings) as listener:
             opened = matching.open_for_pictures if roots else _open_for_anything
             spec = opened(settings)
+            # Damage is said once here, and not by each process that meets it.
+            Catalogue(Follower(settings.collection).latest().layout).close()
             with claim_collection(settings):
                 _prepare(spec, device)
                 with supervise(settings, listener, roots) as supervisor:

@@ -12,7 +12,7 @@ from flyrank_protocol.errors import BadInput
 # HEIC is here so that such photos are listed as skipped, not passed over in silence.
 _SUFFIXES = tuple(
     f".{name}".encode()
-    for name in "jpg jpeg jpe jfif mpo png webp avif tif tiff gif bmp heic heif".split()  # noqa: SIM905
+    for name in "jpg jpeg jpe jfif mpo png webp avif tif tiff gif bmp heic heif".split()
 )
 
 

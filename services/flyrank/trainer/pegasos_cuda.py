@@ -1,7 +1,6 @@
 """All steps of all queries in one launch: each query is one program, with `v` in registers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,15 +13,15 @@ from flyrank.trainer.pegasos import HALF_BATCH, Plan
 
 @triton.jit(do_not_specialize=["pool_rows"])
 def pegasos_kernel(
-    pool: Any,
-    examples: Any,
-    anchors: Any,
-    draws: Any,
-    pulls: Any,
-    rates: Any,
-    starts: Any,
-    results: Any,
-    pool_rows: Any,
+    pool: tl.tensor,
+    examples: tl.tensor,
+    anchors: tl.tensor,
+    draws: tl.tensor,
+    pulls: tl.tensor,
+    rates: tl.tensor,
+    starts: tl.tensor,
+    results: tl.tensor,
+    pool_rows: tl.tensor,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     BATCH: tl.constexpr,

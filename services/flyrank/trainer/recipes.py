@@ -12,9 +12,8 @@ from flyrank.trainer.pegasos import Plan, Side, make_plan
 POOL_ROWS = 16_000
 
 _ANCHOR_GAIN = 0.25
-_LONE_EXAMPLE_GAIN = 0.85  # enough to keep an example's own copy in first place
 _BIAS_FEATURE = 0.3
-_FOREIGN_WEIGHT = 0.5  # of all foreign examples together
+_FOREIGN_WEIGHT = 0.35  # of all foreign examples together
 _FOREIGN, _NATIVE = 0.05, 0.25  # quantiles of the collection's own nearest-neighbour cosines
 _LONE_CROSS_WEIGHT = 0.2
 _GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
@@ -79,21 +78,21 @@ class Anchored:
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
         pool, ticks, crosses = _number(self.pool, lesson)
-        if lesson.text is not None:
-            anchor = self._anchor(lesson.text, _ANCHOR_GAIN)
-        else:
-            gain = max(_ANCHOR_GAIN, _LONE_EXAMPLE_GAIN / len(ticks))
-            anchor = self._anchor(lesson.positives.mean(axis=0), gain)
+        anchor = self._anchor(lesson.positives.mean(axis=0) if lesson.text is None else lesson.text)
+        if len(ticks) + len(crosses) + (lesson.text is not None) == 1:
+            # A text alone, or one picture alone: any correction could unseat its own copy.
+            return self.weights(anchor)
+        examples = self._standardise(np.vstack([lesson.positives, lesson.negatives]))
         if len(ticks):
-            positives = Side(ticks, self._trust(lesson))
+            if lesson.text is None:
+                positives = _side((ticks, len(ticks) * _distinctness(examples[: len(ticks), :-1])))
+            else:
+                positives = Side(ticks, self._trust(lesson))
             negatives = _side((pool, positives.weights.sum()), (crosses, len(crosses)))
-        elif len(crosses):
+        else:
             # With nothing to pull the other way, crosses would push down all that the text means.
             positives = _side((self._best_unmarked(anchor, lesson.negatives), 1))
             negatives = _side((pool, 1), (crosses, max(1, _LONE_CROSS_WEIGHT * len(crosses))))
-        else:
-            return self.weights(anchor)
-        examples = self._standardise(np.vstack([lesson.positives, lesson.negatives]))
         steps = np.arange(1, 1 + np.clip(4 * len(examples), 100, 2000))
         rates = np.column_stack([2 / (steps + 1)] * 2)
         return make_plan(examples, anchor, positives, negatives, rates)
@@ -108,20 +107,20 @@ class Anchored:
         rows[:, :-1] /= self._scale
         return rows
 
-    def _anchor(self, direction: Floats, gain: float) -> Floats:
-        """Scores by `direction` that average -1 over the collection, with a deviation of `gain`."""
+    def _anchor(self, direction: Floats) -> Floats:
+        """Scores by `direction` that average -1 over the collection, with a fixed deviation."""
         deviation = max(float((self._gauge @ direction).std()), 0.003)
-        scaled = direction * (gain * self._scale / deviation)
+        scaled = direction * (_ANCHOR_GAIN * self._scale / deviation)
         return np.append(scaled, np.float32(-1 / _BIAS_FEATURE))
 
     def _trust(self, lesson: Lesson) -> NDArray[np.float64]:
-        """Each positive's weight.
+        """Each positive's weight beside a text.
 
         What sets examples from another domain apart from the collection is mostly their domain,
         so the less they look like it, the less they may outweigh the text.
         """
         trust = np.ones(len(lesson.positives))
-        if lesson.outside and lesson.text is not None:
+        if lesson.outside:
             nearness = np.median((lesson.positives[lesson.outside] @ self._gauge.T).max(axis=1))
             quantile = (self._own_nearness <= nearness).mean()
             foreignness = np.interp(quantile, [_FOREIGN, _NATIVE], [1, 0])
@@ -140,6 +139,18 @@ class Anchored:
         vectors = self.pool[best, :-1] * self._scale + self._mean
         marked = (vectors @ crosses.T).max(axis=1) > 0.999
         return best[np.argsort(marked, kind="stable")[:count]]
+
+
+def _distinctness(centred: Floats) -> float:
+    """Each positive's weight with no text: small if they could be a random sample.
+
+    Then most of the pool is probably positive too, and learning against it would learn backwards.
+    """
+    if len(centred) == 1:
+        return 1
+    by_chance = centred.var(axis=0, ddof=1).sum() / len(centred)
+    beyond_chance = 1 - by_chance / max(np.square(centred.mean(axis=0)).sum(), 1e-12)
+    return float(np.interp(beyond_chance, [0, 0.2], [0.1, 1]))
 
 
 def _number(pool: Floats, lesson: Lesson) -> list[Integers]:

@@ -1,7 +1,5 @@
 """Scans codes on a GPU: one Triton kernel unpacks them for the tensor cores, 16 queries a pass."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import triton
@@ -23,14 +21,14 @@ LAYOUT = {
 # Counts vary from call to call, and must not cause a compilation in the middle of a query.
 @triton.jit(do_not_specialize=["count", "blocks"])
 def scan_kernel(
-    codes: Any,
-    kept: Any,
-    planes: Any,
-    constants: Any,
-    scores: Any,
-    peaks: Any,
-    count: Any,
-    blocks: Any,
+    codes: tl.tensor,
+    kept: tl.tensor,
+    planes: tl.tensor,
+    constants: tl.tensor,
+    scores: tl.tensor,
+    peaks: tl.tensor,
+    count: tl.tensor,
+    blocks: tl.tensor,
     QUERIES: tl.constexpr,
     BLOCK: tl.constexpr,
     COLUMNS: tl.constexpr,
