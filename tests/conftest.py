@@ -1,0 +1,82 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from flyrank.core.runtime.device import choose_device
+from support import made
+from support.commons import FakeCommons
+from support.pipeline import flyrank, serve
+
+HAS_GPU = choose_device("auto").startswith("cuda")
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+for name in [name for name in os.environ if name.startswith("FLYRANK_")]:
+    del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("no CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def triton_device():
+    """The GPU if there is one. Otherwise the same kernels run in Triton's interpreter."""
+    pytest.importorskip("triton")
+    return "cuda:0" if HAS_GPU else "cpu"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return made.write_tiny_model(tmp_path_factory.mktemp("tiny-model"))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return made.write_photos(tmp_path_factory.mktemp("photos"), 90)
+
+
+@pytest.fixture(scope="session")
+def indexed(tmp_path_factory, tiny_model, photos):
+    """A collection of the photos, only ever copied."""
+    collection = tmp_path_factory.mktemp("indexed") / "collection"
+    flyrank("index", collection, photos, "--model", tiny_model)
+    return collection
+
+
+@pytest.fixture
+def collection(indexed, tmp_path):
+    return shutil.copytree(indexed, tmp_path / "collection")
+
+
+@pytest.fixture(scope="session")
+def commons_server():
+    server = FakeCommons()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def commons(commons_server):
+    commons_server.reset(made.encoded(made.picture("green", 1000 + n)) for n in range(120))
+    yield commons_server
+    commons_server.gate.set()
+
+
+@pytest.fixture(scope="session")
+def web_options(commons_server):
+    return ["--provider-url", commons_server.api, "--allow-host", "127.0.0.1"]
+
+
+@pytest.fixture(scope="session")
+def server(indexed, tmp_path_factory, web_options):
+    """One server for all the tests that leave it as they found it."""
+    collection = shutil.copytree(indexed, tmp_path_factory.mktemp("served") / "collection")
+    with serve(collection, *web_options, "--contact", "ops@example.org") as client:
+        client.wait_until_indexed()
+        yield client

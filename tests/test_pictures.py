@@ -1,0 +1,58 @@
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from flyrank.core.media import pictures
+from flyrank.core.models.spec import ModelSpec
+from flyrank_protocol.errors import Unusable
+from support import made
+
+SPEC = ModelSpec("test", "0", 8, 32, 2, [0.5] * 3, [0.5] * 3, 8)
+UPRIGHT = made.picture("red", 0, (600, 400))
+
+
+def pixels(data):
+    return np.frombuffer(pictures.model_pixels(io.BytesIO(data), SPEC), np.uint8).astype(int)
+
+
+def assert_looks_like(data, image):
+    assert np.abs(pixels(data) - pixels(made.encoded(image, "PNG"))).mean() < 3
+
+
+@pytest.mark.parametrize("kind", pictures.FORMATS)
+def test_each_format_gives_the_same_pixels(kind):
+    assert_looks_like(made.encoded(UPRIGHT, kind), UPRIGHT)
+
+
+def test_a_turned_photo_and_its_thumbnail_are_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = made.encoded(UPRIGHT.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    assert_looks_like(data, UPRIGHT)
+    thumbnail = pictures.thumbnail(io.BytesIO(data))
+    assert Image.open(io.BytesIO(thumbnail)).size == (400, 267)
+    assert_looks_like(thumbnail, UPRIGHT)
+
+
+def test_cmyk_deep_grey_and_transparency():
+    assert_looks_like(made.encoded(UPRIGHT.convert("CMYK")), UPRIGHT)
+    grey = UPRIGHT.convert("L")
+    assert_looks_like(made.encoded(Image.fromarray(np.asarray(grey, np.uint16) * 257), "PNG"), grey)
+    assert_looks_like(made.encoded(Image.new("RGBA", (9, 9)), "PNG"), Image.new("L", (9, 9), 255))
+
+
+def test_a_small_file_of_very_many_pixels_is_refused_by_the_limit():
+    with pytest.raises(Unusable, match="150 megapixels"):
+        pixels(made.encoded(Image.new("1", (13_000, 13_000)), "PNG"))
+
+
+@given(st.sampled_from(pictures.FORMATS), st.integers(0, 400), st.binary(min_size=1, max_size=2))
+def test_damage_gives_pixels_or_a_reason_and_nothing_else(kind, place, noise):
+    data = made.encoded(made.picture("blue", 0, (24, 16)), kind)
+    with contextlib.suppress(Unusable):
+        assert len(pixels(data[:place] + noise + data[place + len(noise) :])) == 32 * 32 * 3

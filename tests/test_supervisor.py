@@ -1,0 +1,112 @@
+import os
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from flyrank_protocol.client import find_server
+from support import made
+from support.pipeline import (
+    Client,
+    command,
+    flyrank,
+    frozen,
+    is_alive,
+    refusal,
+    serve,
+    upload,
+    wait_for,
+)
+
+
+def children_by_name(client):
+    children = psutil.Process(client.process.pid).children()
+    return {child.cmdline()[child.cmdline().index("run") + 1]: child for child in children}
+
+
+def test_a_worker_that_dies_mid_query_is_replaced_and_the_ranking_is_the_same(collection, photos):
+    query = {"text": "tram", "positives": [upload(photos / "red-003.jpg"), {"item": 7}]}
+    with serve(collection, "--fetchers", 1) as client, ThreadPoolExecutor(1) as threads:
+        expected = client.search(**query)["results"]
+        for name in ("fetcher-1", "featurizer", "trainer", "ranker"):
+            victim = client.worker(name)
+            with frozen(victim):  # so that the query's work is surely lost with it
+                answer = threads.submit(client.search, **query)
+                wait_for(
+                    lambda: b"open_queries 1.0" in client.request("GET", "/metrics").body, "it"
+                )
+                victim.kill()
+            assert answer.result()["results"] == expected
+            assert client.worker(name).pid != victim.pid
+
+        for name in ("indexer", "gateway"):
+            victim = children_by_name(client)[name]
+            victim.kill()
+            wait_for(lambda name=name: f"The {name} died" in client.log(), f"the {name}'s restart")
+        # The same address and token, with no refused connection in between.
+        assert client.search(**query)["results"] == expected
+        assert client.wait_until_indexed()["items"] == 90
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_is_left_behind(collection, tmp_path, number):
+    photo = made.write_photos(tmp_path / "more", 1, first=500) / "blue-500.jpg"
+    for copy in range(3000):
+        os.link(photo, photo.with_stem(f"copy-{copy}"))
+    with serve(collection, photo.parent) as client:
+        names = children_by_name(client)
+        wait_for(names["indexer"].children, "the decoders")
+        family = psutil.Process(client.process.pid).children(recursive=True)
+        bus = Path(names["ranker"].environ()["FLYRANK_BUS"])
+        client.process.send_signal(number)
+        assert client.process.wait(30) == (-number if number == signal.SIGKILL else 0)
+        wait_for(lambda: not any(map(is_alive, family)), "every process to end", 30)
+    assert len(names) == 7
+    assert not bus.exists()
+    assert find_server(collection) is None
+
+
+def test_a_port_in_use_is_refused_before_anything_is_made(tmp_path, photos):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        line = refusal("serve", tmp_path / "new", photos, "--port", port, code=1)
+    assert f"Port {port} on 127.0.0.1 is in use" in line
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_second_server_is_pointed_to_the_first(server):
+    assert f"already served at {server.url}" in refusal(
+        "serve", server.collection, "--port", 0, code=1
+    )
+
+
+def test_damage_or_a_worker_that_cannot_start_gets_one_sentence(collection):
+    os.truncate(next((collection / "vectors").glob("*.float16")), 100)
+    assert "vectors are missing or cut short" in refusal("serve", collection, "--port", 0)
+    assert "could not start: The collection in" in refusal("search", collection, "red", code=1)
+
+
+def test_each_process_can_be_run_by_another_supervisor(collection, server, tmp_path_factory):
+    bus = tmp_path_factory.mktemp("bus")
+    environment = os.environ | {
+        "FLYRANK_PORT": "0",
+        "FLYRANK_FETCHERS": "1",
+        "FLYRANK_BUS": str(bus),
+    }
+    with ExitStack() as stack:
+        for name in ("gateway", "fetcher", "featurizer", "trainer", "ranker"):
+            arguments = command("run", collection, name)
+            process = subprocess.Popen(arguments, env=environment, stdin=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+        wait_for(lambda: find_server(collection), "the gateway")
+        paths = flyrank("search", collection, "tram").stdout.splitlines()
+        assert paths == [result["path"] for result in server.search(text="tram")["results"]]
+        assert len(Client(collection).status()["workers"]) == 4
+        assert "already running" in refusal("run", collection, "ranker", env=environment)
+    assert "no service 'sorter'" in refusal("run", collection, "sorter")
