@@ -115,3 +115,17 @@ def test_names_as_people_save_them(save, names):
     assert next(Import(vectors, path)._chunks())[2] == [b"a b", "é".encode()]
     with pytest.raises(BadInput, match="cannot be read"):
         Import(vectors, path.with_name("missing"))
+
+
+def test_names_may_come_from_a_pipe(save, tmp_path):
+    arguments = "import", tmp_path / "collection", *save(np.eye(2)), "--names", "/dev/stdin"
+    for wrong in ("", "a", "a\nb\nc"):
+        assert "names, and" in flyrank(*arguments, input=wrong, check=False).stderr
+        assert status(tmp_path / "collection")["items"] == 0
+    assert flyrank(*arguments, input="a\nb").stdout == "2 new, 0 already there.\n"
+
+
+def test_a_refused_first_import_ties_the_collection_to_nothing(save, photos, tiny_model, tmp_path):
+    refusal("import", tmp_path / "collection", *save(spoiled(np.nan)))
+    flyrank("index", tmp_path / "collection", photos, "--model", tiny_model)
+    assert status(tmp_path / "collection")["items"] == 90

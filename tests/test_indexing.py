@@ -219,3 +219,19 @@ def test_another_model_a_newer_format_and_a_strangers_folder_are_refused(
     (collection / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
     assert "has format 2" in refusal("status", collection)
     assert "no collection in" in refusal("status", tmp_path / "nothing")
+
+
+def test_a_hidden_folder_added_by_name_survives_its_parents_scan(index, tmp_path):
+    outer = made.write_photos(tmp_path / "outer", 2)
+    index(hidden := made.write_photos(outer / ".hidden", 3, first=10))
+    assert index(outer).stdout.startswith("2 new, 0 moved or copied, 0 unchanged, 0 gone")
+    shutil.rmtree(hidden)
+    assert "3 gone" in index(outer).stdout
+
+
+def test_dates_centuries_away_stop_nothing(index, tmp_path):
+    folder = made.write_photos(tmp_path / "photos", 2)
+    os.utime(folder / "red-000.jpg", (0, 15e9))
+    os.utime(folder / "green-001.jpg", (0, -11_644_473_600))
+    assert index(folder).stdout.startswith("2 new")
+    assert "2 unchanged" in index(folder).stdout

@@ -1,11 +1,12 @@
 import contextlib
 import io
+import struct
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from flyrank.core.media import pictures
 from flyrank.core.models.spec import ModelSpec
@@ -56,3 +57,25 @@ def test_damage_gives_pixels_or_a_reason_and_nothing_else(kind, place, noise):
     data = made.encoded(made.picture("blue", 0, (24, 16)), kind)
     with contextlib.suppress(Unusable):
         assert len(pixels(data[:place] + noise + data[place + len(noise) :])) == 32 * 32 * 3
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF", "PNG", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_read_as_pillow_reads_it(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = made.encoded(made.picture("red", 0), kind, exif=exif)
+    assert_looks_like(data, ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+def test_a_mistyped_tag_does_not_cost_the_photo_or_its_turn():
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    assert_looks_like(
+        made.encoded(UPRIGHT.transpose(Image.Transpose.ROTATE_90), exif=exif), UPRIGHT
+    )
+
+
+def test_an_endless_strip_is_refused_by_the_limit():
+    with pytest.raises(Unusable, match="pixels a side"):
+        pixels(made.encoded(Image.new("1", (100_000_000, 1)), "PNG"))

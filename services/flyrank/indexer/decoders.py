@@ -103,6 +103,8 @@ def _read(path: bytes, spec: ModelSpec) -> Picture | Skip:
     except OSError as error:
         return Skip(f"cannot be read ({error.strerror})")
     except Unusable as error:
+        if path.lower().endswith((b".heic", b".heif")):
+            return Skip("HEIC is not supported")
         return Skip(str(error), lasting=not isinstance(error.__cause__, MemoryError))
 
 

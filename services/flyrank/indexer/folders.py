@@ -67,9 +67,14 @@ def walk(root: bytes, collection: Path) -> Iterator[tuple[bytes, Stamp | Unreada
                 elif entry.name.lower().endswith(_SUFFIXES):
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
-                        yield entry.path, Stamp(status.st_size, status.st_mtime_ns)
+                        yield entry.path, _stamp(status)
             except OSError as error:
                 yield entry.path, Unreadable(f"cannot be read ({error.strerror})")
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    # SQLite's integers end in 1677 and 2262, and a blank Windows date is 1601.
+    return Stamp(status.st_size, max(-(2**63), min(status.st_mtime_ns, 2**63 - 1)))
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

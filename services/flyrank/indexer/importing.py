@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -26,8 +27,9 @@ class Import:
         self._path, self._names = path, names
         self._vectors = _open_vectors(path)
         self.rows, self.dimension = self._vectors.shape
-        if names and (count := sum(1 for _ in _read_names(names))) != self.rows:
-            raise BadInput(f"{names} has {count:,} names, and {path} has {self.rows:,} vectors.")
+        # A pipe can be read only once, so it is checked as it comes.
+        if names and (names.is_file() or not names.exists()):
+            deque(self._each_name(names), maxlen=0)
 
     def write(self, writer: Writer, report: Callable[[int], None]) -> int:
         """Returns how many rows were new. The rest were there already, by name and vector."""
@@ -51,7 +53,7 @@ class Import:
         return writer.manifest.rows - before.manifest.rows
 
     def _chunks(self) -> Iterator[tuple[int, Halves, list[bytes], list[bytes]]]:
-        given = self._names and _read_names(self._names)
+        given = self._names and self._each_name(self._names)
         stem = os.fsencode(self._path.name)
         for start in range(0, self.rows, _CHUNK_ROWS):
             vectors = self._unit_rows(start)
@@ -66,6 +68,17 @@ class Import:
                     for row, vector in enumerate(vectors)
                 ]
             yield start, vectors, names, keys
+        deque(given or (), maxlen=0)
+
+    def _each_name(self, path: Path) -> Iterator[bytes]:
+        count = 0
+        for count, name in enumerate(_read_names(path), 1):
+            if count <= self.rows:
+                yield name
+        if count != self.rows:
+            raise BadInput(
+                f"{path} has {count:,} names, and {self._path} has {self.rows:,} vectors."
+            )
 
     def _unit_rows(self, start: int) -> Halves:
         raw = np.ascontiguousarray(self._vectors[start : start + _CHUNK_ROWS])

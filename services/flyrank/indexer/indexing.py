@@ -1,5 +1,6 @@
 """Brings a collection up to date with its folders."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -70,7 +71,15 @@ def _compare(writer: Writer, root: bytes, summary: Summary) -> dict[bytes, Stamp
     writer.add_root(root)
     known = writer.files_under(root)
     unreadable = {path: why for path, why in found.items() if isinstance(why, Unreadable)}
-    unseen = tuple(path + b"/" for path in unreadable)
+    # A folder that was added in its own right may be hidden from this walk, or an empty mount.
+    passed_by = [
+        other
+        for other in writer.catalogue.roots()
+        if other.startswith(root)
+        and os.path.isdir(other)
+        and not any(path.startswith(other.rstrip(b"/") + b"/") for path in present)
+    ]
+    unseen = tuple(path + b"/" for path in [*unreadable, *passed_by])
     gone = [path for path in known.keys() - found.keys() if not path.startswith(unseen)]
     writer.drop_files(gone)
     for path in unreadable.keys() - known.keys():

@@ -23,7 +23,8 @@ def open_existing(settings: Settings) -> Manifest:
 
 
 def open_or_create(settings: Settings) -> Manifest:
-    if not Layout(settings.collection).manifest.exists():
+    blank, own = _look(settings)
+    if blank and (settings.model or not own):
         spec = source.describe(settings.model or DEFAULT_MODEL)
         writer.create(settings.collection, spec, spec.dimension)
     return open_existing(settings)
@@ -39,7 +40,7 @@ def open_for_pictures(settings: Settings) -> ModelSpec:
 
 
 def open_for_import(settings: Settings, dimension: int) -> None:
-    if not Layout(settings.collection).manifest.exists():
+    if _look(settings)[0]:
         spec = source.describe(settings.model) if settings.model else None
         if spec:
             _check_dimension(dimension, spec.dimension, spec.id)
@@ -51,6 +52,15 @@ def open_for_import(settings: Settings, dimension: int) -> None:
             f"The collection in {settings.collection} was made with {manifest.model.id}: "
             "if these vectors were too, say so with --model."
         )
+
+
+def _look(settings: Settings) -> tuple[bool, ModelSpec | None]:
+    """Whether the collection is still empty, and so can change its model; and that model."""
+    layout = Layout(settings.collection)
+    if not layout.manifest.exists():
+        return True, None
+    manifest = layout.read_manifest()
+    return not manifest.rows, manifest.model
 
 
 def _check_dimension(found: int, wanted: int, owner: str) -> None:

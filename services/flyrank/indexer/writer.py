@@ -9,10 +9,10 @@ import logging
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import repeat
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,9 +31,10 @@ log = logging.getLogger(__name__)
 
 
 def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
-    """Make an empty collection, unless there is one."""
+    """Make an empty collection, unless there is one that holds something."""
     layout = Layout(folder)
     if layout.manifest.exists():
+        _rebind(folder, model, dimension)
         return
     manifest = Manifest(model=model, dimension=dimension)
     with _storage_errors(folder):
@@ -53,6 +54,24 @@ def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
                 layout.write_manifest(manifest)
 
 
+def _rebind(folder: Path, model: ModelSpec | None, dimension: int) -> None:
+    """Give a collection another model, provided that it holds no row and nothing serves it."""
+
+    def served() -> NoReturn:
+        raise BlockingIOError
+
+    manifest = Layout(folder).read_manifest()
+    if manifest.rows or (manifest.model, manifest.dimension) == (model, dimension):
+        return
+    with (
+        suppress(BlockingIOError),
+        files.lock(folder / "serve.lock", served),
+        open_writer(folder) as writer,
+    ):
+        if not writer.manifest.rows:
+            writer.layout.write_manifest(replace(writer.manifest, model=model, dimension=dimension))
+
+
 @contextmanager
 def open_writer(folder: Path) -> Iterator["Writer"]:
     """Whatever the block leaves uncommitted is dropped."""
@@ -68,14 +87,13 @@ class Writer:
         self._database = self.catalogue.database
         self._database.execute("PRAGMA synchronous = FULL")
         self._database.execute("PRAGMA cache_size = -65536")
-        self._rows: int = self._database.execute("SELECT rows FROM segment").fetchone()[0]
+        self._rows = self._committed_rows()
         if self._rows < self.manifest.rows:
             raise layout.damaged("its catalogue is older than its manifest")
         self.rows()  # refuses files that are too short, before truncating would pad them
         layout.vectors(self.manifest).parent.mkdir(exist_ok=True)
         self._vectors = stack.enter_context(layout.vectors(self.manifest).open("ab", buffering=0))
         self._items = stack.enter_context(layout.items(self.manifest).open("ab", buffering=0))
-        self._committed = self._rows
         stack.callback(self._drop_uncommitted)
         self._drop_uncommitted()
         self._publish()
@@ -129,13 +147,17 @@ class Writer:
         files.make_durable(self._vectors)
         files.make_durable(self._items)
         self._database.execute("UPDATE segment SET rows = ?", [self._rows])
-        self._committed = self._rows  # from here the catalogue may name them, so they stay
         self._database.commit()
         self._publish()
 
     def _drop_uncommitted(self) -> None:
-        self._vectors.truncate(self._committed * self.manifest.dimension * 2)
-        self._items.truncate(self._committed * 8)
+        self._database.rollback()
+        rows = self._committed_rows()
+        self._vectors.truncate(rows * self.manifest.dimension * 2)
+        self._items.truncate(rows * 8)
+
+    def _committed_rows(self) -> int:
+        return int(self._database.execute("SELECT rows FROM segment").fetchone()[0])
 
     def _publish(self) -> None:
         gone = np.array([item for (item,) in self._database.execute("SELECT item FROM removed")])
