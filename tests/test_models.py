@@ -151,3 +151,10 @@ def test_a_model_that_cannot_be_used_is_refused_by_its_fault(tiny_model, spec, t
     (copy / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(BadInput, match="of type bert"):
         source.describe(str(copy))
+
+
+def test_a_gpu_that_cannot_be_used_gives_way_to_the_cpu(spec, check, caplog):
+    tower = towers.load_tower(spec, "image", "cuda:99")
+    check(tower, "image")
+    assert tower.device == "cpu"
+    assert "using the CPU, because cuda:99 failed" in caplog.text

@@ -23,6 +23,7 @@ class Featurizer(Service[Embed]):
         self._tokenizer = Tokenizer(towers.prepare(spec, self.device), spec.text_length)
         self._text = towers.load_tower(spec, "text", self.device)
         self._image = towers.load_tower(spec, "image", self.device)
+        self.device = self._image.device
         self._text([self._tokenizer("warm")[0]])
         self._image([towers.blank_input(spec, "image")])
 

@@ -18,7 +18,7 @@ class Ranker(Service[Select]):
     def __init__(self, settings: Settings, send: Send) -> None:
         self._send = send
         self._follower = Follower(settings.collection)
-        device = choose_device(settings.device)
+        device = choose_device(settings.device, mps=False)
         self._scanner, self.device = on_gpu_if_possible(device, warm_scanner)
         rows = self._follower.latest()
         self._selector = Selector(rows, self._scanner)

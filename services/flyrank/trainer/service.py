@@ -22,7 +22,8 @@ class Trainer(Service[Train]):
         self._follower = Follower(settings.collection)
         self._rows: Rows = self._follower.latest()
         self._sample = self._rows.sample(POOL_ROWS)
-        self._learner, self.device = on_gpu_if_possible(choose_device(settings.device), self._warm)
+        device = choose_device(settings.device, mps=False)
+        self._learner, self.device = on_gpu_if_possible(device, self._warm)
 
     def choose(self, waiting: list[Train]) -> list[Train]:
         # A GPU trains a batch in the time of one. A CPU does better to pass each on at once.

@@ -72,7 +72,6 @@ def _convert(spec: ModelSpec, original: Path, target: Path, kernels: str) -> Non
     from flyrank.core.models.torch_tower import load_modules
     from flyrank.core.models.towers import blank_input
 
-    nncf.set_log_level(logging.ERROR)
     for kind, module in load_modules(spec, original).items():
         example = torch.from_numpy(blank_input(spec, kind)[None])
         model = ov.convert_model(module, example_input=example, input=[list(example.shape)])
@@ -89,6 +88,7 @@ def _convert(spec: ModelSpec, original: Path, target: Path, kernels: str) -> Non
 def _main(spec: str, original: str, target: str, kernels: str) -> None:
     children.exit_with_parent()
     warnings.simplefilter("ignore")  # tracing warns of every shape that it fixes
+    logging.disable(logging.WARNING)
     try:
         _convert(msgspec.json.decode(spec, type=ModelSpec), Path(original), Path(target), kernels)
     except (FlyrankError, OSError, RuntimeError) as error:

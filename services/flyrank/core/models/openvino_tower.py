@@ -21,6 +21,8 @@ class OpenVinoTower:
     In a batch, each core takes inputs of its own. With a batch of 1, all cores share it.
     """
 
+    device = "cpu"
+
     def __init__(self, path: Path, batch: int) -> None:
         core = ov.Core()
         core.add_extension(PackedLinear)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,18 @@ from flyrank_protocol.errors import BadInput, Unavailable
 
 DESCRIPTION = ("config.json", "preprocessor_config.json")
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
-EVERYTHING = (*DESCRIPTION, *TOKENIZER, "model.safetensors")
+WEIGHTS = "model.safetensors"
+EVERYTHING = (*DESCRIPTION, *TOKENIZER, WEIGHTS)
+
+log = logging.getLogger(__name__)
 
 
 def describe(name: str) -> ModelSpec:
     """The spec of the model that a user names. Downloads no weights."""
     folder = Path(name).expanduser()
     if folder.is_dir():
-        _require(folder, EVERYTHING)
+        if missing := [file for file in EVERYTHING if not (folder / file).is_file()]:
+            raise BadInput(f"The model in {folder} lacks {', '.join(missing)}.")
         name, revision = str(folder.resolve()), _fingerprint(folder)
     elif name.startswith(("/", ".", "~")):
         raise BadInput(f"The model folder {name} does not exist.")
@@ -57,11 +63,6 @@ def read_json(path: Path) -> Any:
         raise BadInput(f"The model's file {path} is not valid JSON ({error}).") from error
 
 
-def _require(folder: Path, files: tuple[str, ...]) -> None:
-    if missing := [file for file in files if not (folder / file).is_file()]:
-        raise BadInput(f"The model in {folder} lacks {', '.join(missing)}.")
-
-
 def _fingerprint(folder: Path) -> str:
     digest = hashlib.sha256()
     for name in EVERYTHING:
@@ -71,17 +72,23 @@ def _fingerprint(folder: Path) -> str:
 
 
 def _from_hub(name: str, revision: str | None, files: tuple[str, ...]) -> Path:
-    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        cached = [try_to_load_from_cache(name, file, revision=revision) for file in files]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(files)))
+        for file in files:
+            if not isinstance(path := try_to_load_from_cache(name, file, revision=revision), str):
+                if file == WEIGHTS:
+                    log.info("Downloading %s, once.", name)
+                with nullcontext() if file == WEIGHTS else disable_progress_bars():
+                    path = hf_hub_download(name, file, revision=revision)
+            folder = Path(path).parent
+            revision = folder.name  # so that every file is of one commit
     except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise BadInput(f"The model {name} is neither a folder nor a public hub model.") from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise BadInput(f"The model {name} lacks {file}.") from error
     except Exception as error:  # the hub's client has no one base class
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise Unavailable(f"The model {name} could not be downloaded ({cause}).") from error
-    _require(folder, files)
     return folder

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, unit
 from flyrank.core.models.spec import ModelSpec, TowerKind
-from flyrank_protocol.errors import BadInput
+from flyrank_protocol.errors import BadInput, Unavailable
 
 
 class _Pooled(torch.nn.Module):
@@ -63,6 +63,7 @@ class TorchTower:
         self, module: torch.nn.Module, blank: NDArray[Any], device: str, sizes: Sequence[int]
     ) -> None:
         self._module = module.to(device, torch.float16).requires_grad_(False)
+        self.device = device
         self._sizes = sizes
         self.batch = self._sizes[-1]
         self._staged = torch.from_numpy(np.stack([blank] * self.batch))
@@ -85,7 +86,10 @@ class TorchTower:
             graph.replay()
         else:
             vectors = self._module(self._inputs[:size])
-        return unit(vectors[:count].cpu().numpy())
+        found = vectors[:count].cpu().numpy()
+        if not np.isfinite(found).all():  # one such row would spoil every later query
+            raise Unavailable("The model overflows in float16 on this device: use --device cpu.")
+        return unit(found)
 
     def _capture(
         self, inputs: torch.Tensor, pool: Any

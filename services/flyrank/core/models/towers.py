@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from flyrank.core.arrays import Floats
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec, TowerKind
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.device import cores, on_gpu_if_possible
 
 
 class Tower(Protocol):
+    device: str
     batch: int  # the most inputs a call
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> Floats:
@@ -42,6 +43,10 @@ def prepare(spec: ModelSpec, device: str) -> Path:
 
 def load_tower(spec: ModelSpec, kind: TowerKind, device: str, *, bulk: bool = False) -> Tower:
     """A tower tuned for the quickest single answer, or with `bulk` for the most a second."""
+    return on_gpu_if_possible(device, lambda chosen: _load(spec, kind, chosen, bulk))[0]
+
+
+def _load(spec: ModelSpec, kind: TowerKind, device: str, bulk: bool) -> Tower:
     folder = prepare(spec, device)
     if device == "cpu":
         from flyrank.core.models.openvino_tower import OpenVinoTower

@@ -20,14 +20,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def choose_device(wanted: str) -> str:
-    """`cpu`, `cuda:N`, or on Apple silicon `mps`, which only the models use."""
+def choose_device(wanted: str, *, mps: bool = True) -> str:
+    """`cpu`, `cuda:N`, or on Apple silicon `mps`, which suits the models and no kernel."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
         raise BadInput(f"The device must be auto, cpu, cuda or cuda:N, not {wanted!r}.")
     if wanted == "cpu":
         return wanted
     if wanted == "auto":
-        if (sys.platform, platform.machine()) == ("darwin", "arm64"):
+        if mps and (sys.platform, platform.machine()) == ("darwin", "arm64"):
             return "mps"
         return "cuda:0" if _count_gpus() else "cpu"
     index = int(wanted.partition(":")[2] or 0)
@@ -37,12 +37,12 @@ def choose_device(wanted: str) -> str:
 
 
 def on_gpu_if_possible(device: str, build: Callable[[str], T]) -> tuple[T, str]:
-    """Build and warm a kernel's owner. Triton needs a C compiler and a recent GPU."""
-    if device.startswith("cuda"):
+    """The GPU may be full or too old, and Triton needs a C compiler. Returns the device too."""
+    if device != "cpu":
         try:
             return build(device), device
         except Exception as error:
-            log.warning("using the CPU, because the kernel does not run on %s: %s", device, error)
+            log.warning("using the CPU, because %s failed: %s", device, error)
     return build("cpu"), "cpu"
 
 
