@@ -95,7 +95,10 @@ def test_every_redirect_is_checked(server, commons, target, reason):
 
 @pytest.mark.parametrize(
     "address",
-    "127.0.0.1 10.1.2.3 192.168.0.9 169.254.0.7 100.64.0.1 224.0.0.1 0.0.0.0 :: ::1 fe80::1 fec0::1 fd00::1 ff02::1".split(),  # noqa: E501
+    [
+        *"127.0.0.1 10.1.2.3 192.168.0.9 169.254.0.7 100.64.0.1 224.0.0.1 0.0.0.0".split(),
+        *":: ::1 fe80::1 fec0::1 fd00::1 ff02::1".split(),
+    ],
 )
 def test_addresses_that_are_not_public(address):
     assert not is_public(ip_address(address))

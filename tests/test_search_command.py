@@ -4,7 +4,7 @@ import socket
 import subprocess
 import sys
 
-from support.pipeline import flyrank, refusal
+from support.pipeline import command, flyrank, refusal
 
 
 def test_it_prints_paths_or_the_ranking(server, photos, commons):
@@ -55,3 +55,25 @@ def test_against_a_server_it_imports_nothing_heavy_and_takes_settings_from_varia
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in imported
     assert not imported & {"numpy", "aiohttp", "zmq", "PIL", "rich"}
+
+
+def test_its_own_settings_are_never_dropped_for_a_running_servers(server, commons, tmp_path):
+    (deep := tmp_path / ("long" * 25)).mkdir()  # too long a place for the private server's sockets
+    arguments = "red", "--web", "--provider-url", f"{commons.url}/mirror"
+    done = flyrank("search", server.collection, *arguments, env=os.environ | {"TMPDIR": str(deep)})
+    assert "HTTP 404" in done.stderr
+    assert [path for path, *_ in commons.requests] == ["/mirror"]
+
+
+def test_a_reader_that_has_gone_is_no_error_worth_printing(server):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        done = subprocess.run(
+            command("search", server.collection, "red", "-k", 3),
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+            stdout=closed,
+            stderr=subprocess.PIPE,
+            check=False,
+        )
+    assert (done.returncode, done.stderr) == (141, b"")

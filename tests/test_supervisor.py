@@ -1,15 +1,20 @@
+import asyncio
 import os
 import signal
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from flyrank.gateway.workers import Workers
+from flyrank_protocol import messages
 from flyrank_protocol.client import find_server
+from flyrank_protocol.sockets import Bus
 from support import made
 from support.pipeline import (
     Client,
@@ -19,6 +24,7 @@ from support.pipeline import (
     is_alive,
     refusal,
     serve,
+    settled,
     upload,
     wait_for,
 )
@@ -110,3 +116,53 @@ def test_each_process_can_be_run_by_another_supervisor(collection, server, tmp_p
         assert len(Client(collection).status()["workers"]) == 4
         assert "already running" in refusal("run", collection, "ranker", env=environment)
     assert "no service 'sorter'" in refusal("run", collection, "sorter")
+
+
+def test_after_a_death_a_stalled_download_holds_up_nobody(collection, photos, commons, web_options):
+    commons.held_from = 0
+    stalled = {"text": "red", "positives": [{"url": commons.image_url(0)}]}
+    with serve(collection, *web_options) as client, client.live(**stalled) as (_, slow):
+        wait_for(lambda: commons.requests, "the download")
+        with (
+            frozen(victim := client.worker("featurizer")),
+            client.live(positives=[upload(photos / "red-003.jpg")]) as (_, quick),
+        ):
+            victim.kill()
+            assert settled(quick)["examples"]["used"] == 1
+        commons.gate.set()
+        assert settled(slow)["examples"]["used"] == 1
+    assert len(commons.requests) == 1
+
+
+def test_an_example_that_keeps_killing_a_worker_fails_alone():
+    """The real gateway's end of the bus, with a featurizer that dies on one text."""
+
+    async def featurizer(bus):
+        instance = 0
+        while True:
+            bus.push("gateway", messages.Heartbeat("featurizer", str(instance), 0, "cpu"))
+            job = messages.decode(await asyncio.to_thread(bus.inboxes[0].recv))
+            if isinstance(job, messages.EmbedText) and job.text == "poison":
+                instance += 1
+                deaths.append(instance)
+            elif isinstance(job, messages.EmbedText):
+                bus.push("gateway", messages.Embedded(job=job.job, vector=job.text.encode()))
+                if job.text == "last":
+                    return
+
+    async def check(folder):
+        with closing(Bus(folder, "gateway")) as ours, closing(Bus(folder, "featurizer")) as theirs:
+            workers = Workers(ours, ["featurizer"])
+            worker = asyncio.create_task(featurizer(theirs))
+            await workers.ready.wait()
+            asks = [
+                workers.ask(messages.EmbedText(t), messages.Embedded) for t in ("poison", "fine")
+            ]
+            poison, fine = await asyncio.gather(*asks, return_exceptions=True)
+            await asyncio.gather(workers.ask(messages.EmbedText("last"), messages.Embedded), worker)
+        assert "featurizer died each time" in str(poison)
+        assert (fine.vector, deaths) == (b"fine", [1, 2, 3])
+
+    deaths = []
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(check(Path(folder)))

@@ -64,6 +64,7 @@ def test_words_are_not_read_as_search_syntax(server, commons):
         ((200, {}, {"query": {"pages": [{"title": "File:A.jpg", "index": 1}]}}), "found no images"),
         ((200, {}, {"error": {"code": "cirrussearch-too-busy-error", "info": "Busy"}}), "too-busy"),
         ((200, {}, b"<html>Hello</html>"), "not a list of images"),
+        ((200, {}, b'{"deep": ' + b"[" * 100_000), "not a list of images"),
         ((403, {}, b"Forbidden"), "HTTP 403"),
         ((500, {}, b"<html>Oops</html>"), "HTTP 500"),
     ],
@@ -147,3 +148,17 @@ def test_wikimedias_hosts_share_a_bandwidth_and_a_long_pause_fails_at_once():
             await host.acquire()
 
     asyncio.run(check())
+
+
+def test_sending_a_query_again_retries_what_failed(server, commons):
+    commons.images = commons.images[:2]
+    commons.replies["/w/api.php"] = [(500, {}, b"Oops")]
+    commons.replies["/flaky"] = [(500, {}, b"Oops"), (200, {}, commons.images[0])]
+    with server.live(text="red", web=True, positives=[{"url": f"{commons.url}/flaky"}]) as live:
+        path, rankings = live
+        assert settled(rankings)["examples"]["used"] == 0
+        server.call("PATCH", path, {"k": 5})
+        assert settled(rankings, 2)["examples"]["used"] == 0
+        server.call("PATCH", path, {})
+        ranking = settled(rankings, 3)
+    assert (ranking["examples"]["used"], ranking["notes"]) == (3, [])

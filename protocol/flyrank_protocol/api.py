@@ -134,6 +134,7 @@ class Status(Struct, frozen=True):
     codes: str
     indexing: Indexing | None = None
     workers: dict[str, Worker] = {}
+    settings: dict[str, str] = {}  # the server's, by their variables
 
 
 class Health(Struct, frozen=True):

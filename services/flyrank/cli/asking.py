@@ -53,7 +53,7 @@ def search(settings: Settings, asked: Asked, *, as_json: bool) -> None:
 
 
 def _ask(settings: Settings, query: api.Query) -> api.Ranking:
-    if server := find_server(settings.collection):
+    if (server := find_server(settings.collection)) and _agrees(Client(server), settings):
         if settings.model:
             from flyrank.indexer import matching
 
@@ -63,6 +63,13 @@ def _ask(settings: Settings, query: api.Query) -> api.Ranking:
 
     with private_server(settings) as server:
         return Client(server).search(query)
+
+
+def _agrees(client: Client, settings: Settings) -> bool:
+    """Whether a server has every setting that this search was given, such as its provider."""
+    usual = Settings(collection=settings.collection, model=settings.model)
+    given = settings.as_environment().items() - usual.as_environment().items()
+    return not given or given <= client.status().settings.items()
 
 
 def _make_query(asked: Asked) -> api.Query:

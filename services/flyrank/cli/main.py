@@ -1,122 +1,14 @@
-"""The commands. Each imports its work only when it runs, so that `search` starts quickly."""
+"""The entry point: however a command ends, the user gets one sentence and an exit code."""
 
 import logging
 import os
 import signal
 import sqlite3
 import sys
-from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
-from typer import Argument, Option
-
-from flyrank.cli.options import ALL, with_settings
 from flyrank.cli.terminal import printable
-from flyrank.core.runtime.settings import Settings
-from flyrank_protocol.api import MAX_K
 from flyrank_protocol.errors import FlyrankError
-
-app = typer.Typer(
-    help="On-the-fly visual search: name or show a thing, and find it in your photos.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Folders = Annotated[list[Path] | None, Argument(metavar="[FOLDER]...", show_default=False)]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-@app.command()
-@with_settings(*(name for name in ALL if name != "bus"))
-def serve(
-    settings: Settings,
-    folders: Folders = None,
-    samples: Annotated[
-        bool, Option("--samples", help="Serve a few sample photos, in a collection of their own.")
-    ] = False,
-) -> None:
-    """Serve the web page and the API, and index the folders meanwhile."""
-    from flyrank.cli import serving
-
-    serving.serve(settings, folders or [], samples=samples)
-
-
-@app.command()
-@with_settings("collection", "model", "device")
-def index(
-    settings: Settings, folders: Annotated[list[Path], Argument(metavar="FOLDER...")]
-) -> None:
-    """Add folders to the collection, or bring them up to date."""
-    from flyrank.cli import writing
-
-    writing.index(settings, folders)
-
-
-@app.command("import")
-@with_settings("collection", "model")
-def import_vectors(
-    settings: Settings,
-    vectors: Annotated[Path, Argument(metavar="VECTORS.npy")],
-    names: Annotated[Path | None, Option(help="A UTF-8 file with one name a line.")] = None,
-) -> None:
-    """Add vectors made elsewhere. With --model, text and images can search them."""
-    from flyrank.cli import writing
-
-    writing.import_vectors(settings, vectors, names)
-
-
-@app.command()
-@with_settings(*(name for name in ALL if name not in ("bus", "host", "port", "idle_seconds")))
-def search(
-    settings: Settings,
-    text: Annotated[str | None, Argument(metavar="[TEXT]", show_default=False)] = None,
-    like: Annotated[
-        list[str] | None, Option(metavar="FILE_OR_URL", help="A picture of what you want.")
-    ] = None,
-    unlike: Annotated[
-        list[str] | None, Option(metavar="FILE_OR_URL", help="A picture of what you do not want.")
-    ] = None,
-    web: Annotated[bool, Option("--web", help="Also learn from web images of the text.")] = False,
-    budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="Take the best so far after this long.")
-    ] = None,
-    k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many results.")] = 100,
-    as_json: AsJson = False,
-) -> None:
-    """Print the best matches, one path a line. With no server running, starts a private one."""
-    from flyrank.cli import asking
-
-    query = asking.Asked(text, like or [], unlike or [], web, budget, k)
-    asking.search(settings, query, as_json=as_json)
-
-
-@app.command()
-@with_settings("collection")
-def status(settings: Settings, as_json: AsJson = False) -> None:
-    """Describe the collection, its skipped files, and its server if one runs."""
-    from flyrank.cli import describing
-
-    describing.status(settings, as_json=as_json)
-
-
-@app.command()
-@with_settings(*ALL)
-def run(
-    settings: Settings,
-    service: Annotated[
-        str, Argument(help="gateway, fetcher-N, featurizer, trainer, ranker or indexer.")
-    ],
-    folders: Folders = None,
-    listener: Annotated[int | None, Option(hidden=True)] = None,
-    private: Annotated[bool, Option("--private", hidden=True)] = False,
-) -> None:
-    """Run one process of the pipeline, for a supervisor of your own."""
-    from flyrank.cli import running
-
-    running.run(settings, service, folders or [], listener, private=private)
 
 
 def main() -> None:
@@ -127,7 +19,16 @@ def main() -> None:
     # Like Ctrl-C, so that every `finally` runs.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="flyrank")
+        try:
+            from flyrank.cli.commands import app
+
+            app(prog_name="flyrank")
+        finally:
+            _flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
     except FlyrankError as error:
         _fail(str(error), error.exit_code)
     except OSError as error:
@@ -135,6 +36,15 @@ def main() -> None:
         _fail(f"{error.strerror or error}{subject}.", 1)
     except sqlite3.OperationalError as error:
         _fail(f"The collection's catalogue cannot be opened ({error}): is its disk full?", 1)
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Or the interpreter would try again as it exits, and print its own complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _fail(message: str, code: int) -> NoReturn:

@@ -8,12 +8,12 @@ import re
 import shutil
 import socket
 import stat
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from flyrank.cli.supervisor import REFUSED, claim_collection, listen
+from flyrank.cli.supervisor import REFUSED, claim_collection, listen, short_temporary_folder
 from flyrank.core import files
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
@@ -59,7 +59,8 @@ def run(
     except (FlyrankError, OSError) as error:
         if not supervised:
             raise
-        (folder / f"{name}.refusal").write_text(str(error))
+        with suppress(OSError):  # the supervisor may be gone, and its folder with it
+            (folder / f"{name}.refusal").write_text(str(error))
         os._exit(REFUSED)
 
 
@@ -107,7 +108,11 @@ def _build(name: str, settings: Settings, send: Send, folders: Sequence[Path]) -
 def _bus_folder(settings: Settings) -> Path:
     """By default one that every process of a collection works out alike, with a short path."""
     digest = hashlib.sha256(os.fsencode(settings.collection.resolve())).hexdigest()[:12]
-    folder = settings.bus or Path(tempfile.gettempdir(), f"flyrank-{os.getuid()}-{digest}")
+    folder = settings.bus or Path(short_temporary_folder(), f"flyrank-{os.getuid()}-{digest}")
+    if len(os.fsencode(folder.absolute())) > 85:
+        raise BadInput(
+            f"The bus folder {folder} has too long a path for a socket: keep to 85 bytes."
+        )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:

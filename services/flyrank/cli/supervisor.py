@@ -42,6 +42,12 @@ def listen(settings: Settings) -> socket.socket:
         raise BadInput(f"Port {port} on {host} cannot be listened on ({error}).") from error
 
 
+def short_temporary_folder() -> str:
+    """A socket's whole path must fit in about 100 bytes."""
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= 55 else "/tmp"
+
+
 def claim_collection(settings: Settings) -> BinaryIO:
     """One public server a collection, since there is one `gateway.json`."""
 
@@ -103,8 +109,8 @@ class Supervisor:
         early = time.monotonic() - child.since < _STEADY_SECONDS or not self._ready
         child.process, child.early_deaths = None, child.early_deaths + 1 if early else 0
         cause = f"signal {-code}" if code < 0 else f"exit code {code}"
-        if code == REFUSED:
-            cause = (self._settings.bus / f"{name}.refusal").read_text().rstrip(".")
+        if code == REFUSED and (note := self._settings.bus / f"{name}.refusal").exists():
+            cause = note.read_text().rstrip(".")
         if not self._ready and (code == REFUSED or child.early_deaths == _MOST_FALSE_STARTS):
             raise Unavailable(f"The {name} could not start: {cause}.")
         log.warning("The %s died (%s), and is being restarted.", name, cause)
@@ -116,7 +122,7 @@ def supervise(
     settings: Settings, listener: socket.socket, folders: Sequence[bytes] | None
 ) -> Iterator[Supervisor]:
     """With `folders` None, a private server: no indexer, and no trace in the collection."""
-    with tempfile.TemporaryDirectory(prefix="flyrank-") as bus:
+    with tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus:
         # The listener is held here, so that a new gateway has the same port and loses no client.
         gateway = _Child(["--listener", str(listener.fileno())], (listener.fileno(),))
         plan = {name: _Child([]) for name in settings.workers} | {"gateway": gateway}

@@ -111,7 +111,7 @@ class Commons:
             raise Unusable(f"it did not answer within {_SECONDS} s") from error
         except aiohttp.ClientError as error:
             raise Unusable(f"it could not be reached: {error}") from error
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (ValueError, RecursionError) as error:
             raise Unusable("its answer was not a list of images") from error
         finally:
             permit.release(retry_after=retry_after)

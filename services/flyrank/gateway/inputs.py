@@ -61,13 +61,19 @@ class Inputs:
     def change(self, query: api.Query, given: Sources) -> None:
         before, self._query, self._given = self._query, query, given
         self.seconds.clear()
+        # Sending the same query again asks for another try at whatever failed. Other changes do
+        # not, or every click would wait for the same dead link.
+        again = query == before
         if query.text != before.text or _fault(self._text):
             _cancel(self._text)
             self._text = self._start(self._embed_text(query.text)) if query.text else None
-        if (query.text, query.web) != (before.text, before.web) or _fault(self._search) == _LATE:
+        if (query.text, query.web) != (before.text, before.web) or _is_due(self._search, again):
             _cancel(self._search)
             self._found = {}
             self._search = self._start(self._find(query.text or "")) if query.web else None
+        self._pictures = {
+            key: task for key, task in self._pictures.items() if not _is_due(task, again)
+        }
         self._sync_pictures()
 
     def give_up(self) -> None:
@@ -133,9 +139,7 @@ class Inputs:
 
     def _sync_pictures(self) -> None:
         wanted = {key: each for key, each in (self._found | self._given).items() if each.request}
-        for key, task in list(self._pictures.items()):
-            if key not in wanted or task.cancelling():
-                _cancel(self._pictures.pop(key))
+        _cancel(*(self._pictures.pop(key) for key in self._pictures.keys() - wanted.keys()))
         for key, source in wanted.items():
             if key not in self._pictures:
                 self._pictures[key] = self._start(self._embed_picture(source))
@@ -185,6 +189,11 @@ def _cancel(*tasks: asyncio.Task[Any] | None) -> None:
     for task in tasks:
         if task:
             task.cancel()
+
+
+def _is_due(task: asyncio.Task[Any] | None, again: bool) -> bool:
+    """Whether to start it afresh: it was given up on, or it failed and another try is wanted."""
+    return bool(task and (task.cancelling() or (again and _fault(task))))
 
 
 def _fault(task: asyncio.Task[Any] | None) -> str | None:

@@ -12,6 +12,7 @@ import prometheus_client
 from aiohttp import web
 from msgspec.structs import asdict, replace
 
+from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.inputs import Backend
 from flyrank.gateway.queries import Queries
 from flyrank_protocol import api
@@ -54,7 +55,8 @@ def item_id(request: web.Request) -> int:
 
 
 class Handlers:
-    def __init__(self, backend: Backend, queries: Queries) -> None:
+    def __init__(self, backend: Backend, queries: Queries, settings: Settings) -> None:
+        self._settings = settings.as_environment()
         self._library = backend.library
         self._workers = backend.workers
         self._queries = queries
@@ -157,7 +159,7 @@ class Handlers:
     async def status(self, _: web.Request) -> web.Response:
         """The collection, the workers, and how far indexing is."""
         live = {"indexing": self._workers.indexing, "workers": self._workers.describe()}
-        return json_response(replace(self._library.status(), **live))
+        return json_response(replace(self._library.status(), settings=self._settings, **live))
 
     async def health(self, _: web.Request) -> web.Response:
         """200 once every worker has reported ready, and 503 until then."""

@@ -37,7 +37,7 @@ async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Pat
         library = Library(settings.collection, access, workers)
         backend = Backend(library, workers, Hosts(), Commons(settings, session))
         queries = Queries(backend, settings.idle_seconds)
-        app = make_app(Handlers(backend, queries).routes(), access)
+        app = make_app(Handlers(backend, queries, settings).routes(), access)
         # No access log: signed URLs and search words are nobody else's business.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()

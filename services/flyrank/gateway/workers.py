@@ -43,9 +43,14 @@ class Later(Unusable):
     """The server that was asked wants another try later."""
 
 
+class _Lost(NamedTuple):
+    worker: str
+    suspect: bool  # the job had got far enough to be what killed it
+
+
 class _Attempt(NamedTuple):
     route: tuple[str, ...]
-    reply: asyncio.Future[Reply | Heartbeat]  # a heartbeat means that its sender lost the job
+    reply: asyncio.Future[Reply | _Lost]
 
 
 class Workers:
@@ -60,7 +65,7 @@ class Workers:
         self._attempts: dict[int, _Attempt] = {}
         self._permits: dict[int, tuple[str, Permit]] = {}
         self._load: Counter[str] = Counter()
-        self._alone: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._alone: defaultdict[type, asyncio.Lock] = defaultdict(asyncio.Lock)
         for name in names:
             bus.connect(name)
         for socket in bus.inboxes:
@@ -73,14 +78,14 @@ class Workers:
         crashes = silences = 0
         while True:
             try:
-                async with self._alone[stages[0]] if crashes else nullcontext():
+                async with self._alone[type(request)] if crashes else nullcontext():
                     reply = await self._attempt(request, host, _DEADLINES[silences] * patience)
             except TimeoutError:
                 if (silences := silences + 1) == len(_DEADLINES):
                     raise Unavailable(f"The {' or the '.join(stages)} is not answering.") from None
                 continue
-            if isinstance(reply, Heartbeat):
-                if (crashes := crashes + 1) == _MOST_CRASHES:
+            if isinstance(reply, _Lost):
+                if (crashes := crashes + reply.suspect) == _MOST_CRASHES:
                     raise Unavailable(f"The {reply.worker} died each time it was given this.")
                 continue
             metrics.observe(reply.seconds)
@@ -96,9 +101,7 @@ class Workers:
     def describe(self) -> dict[str, api.Worker]:
         return {name: api.Worker(beat.pid, beat.device) for name, (beat, _) in self._heard.items()}
 
-    async def _attempt(
-        self, request: Request, host: Host | None, deadline: float
-    ) -> Reply | Heartbeat:
+    async def _attempt(self, request: Request, host: Host | None, deadline: float) -> Reply | _Lost:
         loop = asyncio.get_running_loop()
         job, started = next(self._jobs), time.perf_counter()
         permit = host and await host.acquire()
@@ -162,8 +165,10 @@ class Workers:
         if earlier is None or earlier[0].instance == beat.instance:
             return
         metrics.RESTARTS.labels(beat.worker).inc()
+        for job, attempt in self._attempts.items():
+            downloading = job in self._permits
+            holders = attempt.route[:1] if downloading else attempt.route
+            if beat.worker in holders and not attempt.reply.done():
+                attempt.reply.set_result(_Lost(beat.worker, suspect=not downloading))
         for job in [job for job, (name, _) in self._permits.items() if name == beat.worker]:
             self._release(job)
-        for attempt in self._attempts.values():
-            if beat.worker in attempt.route and not attempt.reply.done():
-                attempt.reply.set_result(beat)
