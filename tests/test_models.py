@@ -14,7 +14,7 @@ from flyrank.core.models import converted, int8_avx2, source, towers
 from flyrank.core.models.openvino_tower import OpenVinoTower
 from flyrank.core.models.tokenizer import Tokenizer
 from flyrank.core.models.torch_tower import TorchTower, load_modules
-from flyrank.core.simd import cpu_has
+from flyrank.core.runtime.device import cpu_has
 from flyrank_protocol.errors import BadInput
 from support import made
 

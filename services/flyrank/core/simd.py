@@ -6,22 +6,17 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 I8, I16, I32, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
 CACHE_LINE = 64
 
-# A query moves from process to process, so threads that spin when done would slow the next one.
+# A query moves from process to process, so threads that spin on when done would slow the next one.
+# Under a millisecond of spinning still keeps each on a core of its own between a model's layers.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("GOMP_SPINCOUNT", "30000")
 # Left to itself, Numba borrows OpenVINO's copy of TBB, and the pair deadlock at exit.
 config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
-
-
-def cpu_has(feature: str) -> bool:
-    """Whether the CPU that Numba compiles for has a feature, by its LLVM name."""
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return f"+{feature}" in features.split(",")
 
 
 class Simd:

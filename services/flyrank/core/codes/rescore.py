@@ -9,7 +9,8 @@ from numba import njit, prange, types
 from numba.extending import intrinsic
 
 from flyrank.core.arrays import Floats, Halves, Integers
-from flyrank.core.simd import CACHE_LINE, F32, I32, cpu_has, prefetch
+from flyrank.core.runtime.device import cpu_has
+from flyrank.core.simd import CACHE_LINE, F32, I32, prefetch
 
 _ROWS_AHEAD = 2
 

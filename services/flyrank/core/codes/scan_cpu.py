@@ -11,7 +11,8 @@ from numba.extending import intrinsic
 from flyrank.core.arrays import Bytes, Floats, Integers, Mask
 from flyrank.core.codes.rotated import BLOCK, BLOCK_BYTES, COLUMNS, MIDDLE, SCALES
 from flyrank.core.codes.top import best_first
-from flyrank.core.simd import CACHE_LINE, F32, I8, I16, I32, Simd, cpu_has, filled
+from flyrank.core.runtime.device import cpu_has
+from flyrank.core.simd import CACHE_LINE, F32, I8, I16, I32, Simd, filled
 
 _TABLE_TOP = 63  # four look-ups add up within a byte
 _TABLE_BYTES = 2 * COLUMNS * 16

@@ -14,6 +14,7 @@ from flyrank.core import files
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime import children
+from flyrank.core.runtime.device import cpu_has
 from flyrank_protocol.errors import FlyrankError, Unavailable
 
 _LAYOUT = 1  # raise it when the conversion or the packing changes
@@ -22,9 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def convert_once(spec: ModelSpec) -> Path:
-    from flyrank.core.models.packed_linear import suits_this_cpu
-
-    kernels = "avx2" if suits_this_cpu() else "int8"
+    has_vnni = cpu_has("avxvnni") or cpu_has("avx512vnni")
+    kernels = "avx2" if cpu_has("avx2") and not has_vnni else "int8"
     cache = user_cache_path("flyrank") / "models"
     folder = cache / f"{spec.revision}-{kernels}-{_LAYOUT}-{version('openvino')}"
     if folder.exists():

@@ -19,7 +19,7 @@ from flyrank.core.simd import CACHE_LINE, F32, I8, I16, I32, Simd, filled, prefe
 
 GROUP = 128  # inputs that share a scale; two lanes take half of them each
 PANEL = 16  # outputs a tile: two registers
-TOKENS = 6  # rows a tile: with the operands, that fills the 16 registers
+TOKENS = 4  # rows a tile; it divides the usual 64 and 196, and more gain nothing
 # Rounding lengthens 64 values by at most 4, and (146 + 4) * (214 + 4) < 2**15.
 WEIGHT_LENGTH = 146
 INPUT_LENGTH = 214

@@ -6,11 +6,6 @@ import openvino as ov
 from openvino import opset13 as ops
 
 from flyrank.core.models import int8_avx2
-from flyrank.core.simd import cpu_has
-
-
-def suits_this_cpu() -> bool:
-    return cpu_has("avx2") and not (cpu_has("avxvnni") or cpu_has("avx512vnni"))
 
 
 class PackedLinear(ov.Op):

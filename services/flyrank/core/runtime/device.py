@@ -20,6 +20,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def cpu_has(feature: str) -> bool:
+    """Whether the CPU that Numba compiles for has a feature, by its LLVM name."""
+    from llvmlite.binding import get_host_cpu_features  # far quicker to import than Numba
+
+    host = (
+        "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else get_host_cpu_features().flatten()
+    )
+    return f"+{feature}" in os.environ.get("NUMBA_CPU_FEATURES", host).split(",")
+
+
 def choose_device(wanted: str, *, mps: bool = True) -> str:
     """`cpu`, `cuda:N`, or on Apple silicon `mps`, which suits the models and no kernel."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
