@@ -166,3 +166,17 @@ def test_an_example_that_keeps_killing_a_worker_fails_alone():
     deaths = []
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(check(Path(folder)))
+
+
+def test_a_new_fetcher_does_not_download_what_was_meant_for_the_dead_one(
+    collection, commons, web_options
+):
+    with serve(collection, *web_options, "--fetchers", 1) as client:
+        with frozen(psutil.Process(client.process.pid)):  # so that the query comes while it is dead
+            (victim := client.worker("fetcher-1")).kill()
+            wait_for(lambda: not is_alive(victim), "its death")
+            opened = client.call(
+                "POST", "/v1/queries", {"positives": [{"url": commons.image_url(0)}]}
+            )
+        assert client.call("GET", f"/v1/queries/{opened['query']}/results")["results"]
+    assert len(commons.requests) == 1

@@ -14,6 +14,7 @@ class Job(Struct, frozen=True, tag=True, kw_only=True):
     """One piece of the gateway's work, at any point on its route."""
 
     job: int = 0  # given by the gateway, new for each attempt
+    instance: str | None = None  # if given, any other instance of the worker drops the job
     seconds: dict[str, float] = {}  # each stage on the route adds its own duration
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import sqlite3
 import sys
 from typing import NoReturn
 
@@ -34,8 +33,6 @@ def main() -> None:
     except OSError as error:
         subject = f": {os.fsdecode(error.filename)}" if error.filename else ""
         _fail(f"{error.strerror or error}{subject}.", 1)
-    except sqlite3.OperationalError as error:
-        _fail(f"The collection's catalogue cannot be opened ({error}): is its disk full?", 1)
 
 
 def _flush() -> None:

@@ -115,7 +115,10 @@ class Workers:
             seconds["queue_wait_permit"] = time.perf_counter() - started
         attempt = self._attempts[job] = _Attempt(route, loop.create_future())
         self._load[route[0]] += 1
-        self._bus.push(route[0], replace(request, job=job, seconds=seconds))
+        # Sent to a dead worker, it would reach the next one and run there beside its own retry.
+        heard = self._heard.get(route[0])
+        instance = heard[0].instance if heard else None
+        self._bus.push(route[0], replace(request, job=job, instance=instance, seconds=seconds))
         try:
             async with asyncio.timeout(deadline):
                 return await attempt.reply

@@ -9,6 +9,7 @@ from flyrank.core import files
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.collection.rows import Rows
 from flyrank_protocol.api import Status
+from flyrank_protocol.errors import Unavailable
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -48,7 +49,10 @@ class Catalogue:
             self.database.execute("SELECT rows FROM segment")
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname.startswith(("SQLITE_IOERR", "SQLITE_FULL")):
-                raise
+                raise Unavailable(
+                    f"The collection in {layout.folder} cannot be opened ({error}), "
+                    "most likely because its disk is full."
+                ) from error
             raise layout.damaged(f"its catalogue cannot be read: {error}") from error
 
     def names(self, items: Iterable[int]) -> dict[int, Named]:

@@ -76,8 +76,9 @@ def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> No
     with sending:
         bus.wait_for_subscriber()
     queue = _Queue(f"queue_wait_{name.partition('-')[0]}")
-    threading.Thread(target=_receive, args=(bus, service, queue), daemon=True).start()
     heartbeat = Heartbeat(name, secrets.token_hex(8), os.getpid(), service.device)
+    receiving = bus, service, queue, heartbeat.instance
+    threading.Thread(target=_receive, args=receiving, daemon=True).start()
     while True:
         # Heartbeats come from the thread that works, so that one that is stuck falls silent.
         send(heartbeat)
@@ -115,7 +116,7 @@ class _Queue:
             return jobs
 
 
-def _receive(bus: Bus, service: Service[Any], queue: _Queue) -> None:
+def _receive(bus: Bus, service: Service[Any], queue: _Queue, instance: str) -> None:
     poller = zmq.Poller()
     for socket in bus.inboxes:
         poller.register(socket, zmq.POLLIN)
@@ -127,7 +128,8 @@ def _receive(bus: Bus, service: Service[Any], queue: _Queue) -> None:
                 log.warning("ignored a malformed message: %s", error)
                 continue
             if isinstance(message, service.accepts):
-                queue.add(message)
+                if message.instance in (None, instance):
+                    queue.add(message)
             elif isinstance(message, Cancel):
                 queue.drop(message.job)
             else:
