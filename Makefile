@@ -13,7 +13,8 @@ run: .venv/has-samples
 	else exec $(BIN)/flyrank serve --samples $(ARGS); fi
 
 test: .venv/has-test
-	@command -v chromium chromium-browser google-chrome >/dev/null || $(BIN)/playwright install chromium
+	@command -v chromium chromium-browser google-chrome >/dev/null || $(BIN)/playwright install chromium \
+	  || echo "Chromium could not be downloaded: install it to run the page's tests too."
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/has-lint

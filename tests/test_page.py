@@ -14,7 +14,10 @@ expect.set_options(timeout=30_000)
 def browser():
     installed = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=next(installed, None))
+        path = next(installed, playwright.chromium.executable_path)
+        if not os.path.exists(path) and not os.environ.get("CI"):
+            pytest.skip("no Chromium is installed")
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
