@@ -1,11 +1,13 @@
 """The bus: each process binds a PULL inbox under its own name, and two of them also publish."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import zmq
+from msgspec import DecodeError
 
-from flyrank_protocol.messages import Message, encode
+from flyrank_protocol.messages import Message, decode, encode
 
 Socket = zmq.Socket[bytes]
 Context = zmq.Context[Socket]
@@ -13,6 +15,17 @@ Context = zmq.Context[Socket]
 PUBLISHER_OF = {"ranker": "trainer", "gateway": "ranker"}
 
 log = logging.getLogger(__name__)
+
+
+def drain(socket: Socket) -> Iterator[Message]:
+    """Every message that waits. ZeroMQ signals only the first of several, so read to the end."""
+    while True:
+        try:
+            yield decode(socket.recv(zmq.NOBLOCK))
+        except zmq.Again:
+            return
+        except DecodeError as error:
+            log.warning("ignored a malformed message: %s", error)
 
 
 class Bus:

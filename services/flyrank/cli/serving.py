@@ -35,8 +35,11 @@ def serve(settings: Settings, folders: Sequence[Path], *, samples: bool) -> None
         roots = [check_folder(folder, settings.collection) for folder in folders]
         device = choose_device(settings.device)
         with listen(settings) as listener:
-            opened = matching.open_for_pictures if roots else _open_for_anything
-            spec = opened(settings)
+            spec = (
+                matching.open_for_pictures(settings)
+                if roots
+                else matching.open_or_create(settings).model
+            )
             # Damage is said once here, and not by each process that meets it.
             Catalogue(Follower(settings.collection).latest().layout).close()
             with claim_collection(settings):
@@ -66,10 +69,6 @@ def private_server(settings: Settings) -> Iterator[Announcement]:
         finally:
             done.set()
             keeper.join()
-
-
-def _open_for_anything(settings: Settings) -> ModelSpec | None:
-    return matching.open_or_create(settings).model
 
 
 def _prepare(spec: ModelSpec | None, device: str) -> None:

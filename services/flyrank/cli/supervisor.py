@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from flyrank.core import files
+from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.api import Announcement
@@ -56,7 +57,7 @@ def claim_collection(settings: Settings) -> BinaryIO:
         where = f" at {server.url}" if server else ""
         raise Unavailable(f"The collection in {settings.collection} is already served{where}.")
 
-    return files.lock(settings.collection / "serve.lock", taken)
+    return files.lock(Layout(settings.collection).serve_lock, taken)
 
 
 @dataclass

@@ -61,13 +61,13 @@ class Library:
 
     def file(self, item: int) -> bytes:
         """The path of a copy that is still there."""
-        shown = self.item(item)
-        if not shown.paths:
+        if not (paths := self._catalogue.paths(item)):
+            self.item(item)  # an unknown item gets its own error
             raise NotFound(f"Item {item} was imported as a vector, and has no file.")
-        for path in self._catalogue.paths(item):
+        for path in paths:
             if os.path.isfile(path):
                 return path
-        raise NotFound(f"The file of item {item}, {shown.path}, is out of reach.")
+        raise NotFound(f"The file of item {item}, {files.readable(paths[0])}, is out of reach.")
 
     async def thumbnail(self, item: int) -> bytes:
         self.item(item)

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import secrets
 import time
 from collections import Counter, defaultdict
@@ -10,8 +9,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
-import zmq
-from msgspec import DecodeError
 from msgspec.structs import replace
 
 from flyrank.core.web import DOWNLOAD_SECONDS
@@ -20,7 +17,7 @@ from flyrank.gateway.permits import Host, Permit
 from flyrank_protocol import api, messages
 from flyrank_protocol.errors import Unavailable, Unusable
 from flyrank_protocol.messages import Failed, Heartbeat, Job, Reply, Request
-from flyrank_protocol.sockets import Bus, Socket
+from flyrank_protocol.sockets import Bus, Socket, drain
 
 R = TypeVar("R", bound=Job)
 
@@ -35,8 +32,6 @@ _ROUTES: dict[type, tuple[str, ...]] = {
 _DEADLINES = 10, 20, 40  # seconds for each attempt in turn; pictures get four times as long
 _MOST_CRASHES = 3  # the first may be another job's doing; the next two happen with this one alone
 _SILENT_SECONDS = 3
-
-log = logging.getLogger(__name__)
 
 
 class Later(Unusable):
@@ -141,15 +136,7 @@ class Workers:
             held[1].release(size, retry_after)
 
     def _drain(self, socket: Socket) -> None:
-        """ZeroMQ signals only the first of several messages, so every one must be read."""
-        while True:
-            try:
-                message = messages.decode(socket.recv(zmq.NOBLOCK))
-            except zmq.Again:
-                return
-            except DecodeError as error:
-                log.warning("ignored a malformed message: %s", error)
-                continue
+        for message in drain(socket):
             if isinstance(message, Reply):
                 if (attempt := self._attempts.get(message.job)) and not attempt.reply.done():
                     attempt.reply.set_result(message)

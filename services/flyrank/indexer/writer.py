@@ -65,7 +65,7 @@ def _rebind(folder: Path, model: ModelSpec | None, dimension: int) -> None:
         return
     with (
         suppress(BlockingIOError),
-        files.lock(folder / "serve.lock", served),
+        files.lock(Layout(folder).serve_lock, served),
         open_writer(folder) as writer,
     ):
         if not writer.manifest.rows:

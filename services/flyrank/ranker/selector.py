@@ -48,7 +48,7 @@ class Selector:
         }
         # Past half the rows, a shortlist saves nothing.
         while self._stored and (open_ := [i for i in lengths if lengths[i] <= self._coded // 2]):
-            weights = np.stack([questions[index].weights for index in open_])
+            weights = [questions[index].weights for index in open_]
             # One by one: a matrix product rounds differently for each size of batch.
             queries = np.stack([each @ self._stored.codec.query_projection for each in weights])
             shortlists = self._scanner.shortlist(queries, max(lengths[index] for index in open_))

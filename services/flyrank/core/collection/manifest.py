@@ -60,6 +60,10 @@ class Layout:
         return self.folder / "catalogue.sqlite"
 
     @property
+    def serve_lock(self) -> Path:
+        return self.folder / "serve.lock"
+
+    @property
     def derived(self) -> Path:
         return self.folder / "derived"
 

@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from typing import Any, Generic, NoReturn, TypeVar
 
 import zmq
-from msgspec import DecodeError
 
 from flyrank_protocol import messages
 from flyrank_protocol.messages import Cancel, Heartbeat, Job, Message
-from flyrank_protocol.sockets import Bus
+from flyrank_protocol.sockets import Bus, drain
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -121,12 +120,7 @@ def _receive(bus: Bus, service: Service[Any], queue: _Queue, instance: str) -> N
     for socket in bus.inboxes:
         poller.register(socket, zmq.POLLIN)
     while True:
-        for socket, _ in poller.poll():
-            try:
-                message = messages.decode(socket.recv())
-            except DecodeError as error:
-                log.warning("ignored a malformed message: %s", error)
-                continue
+        for message in (each for socket, _ in poller.poll() for each in drain(socket)):
             if isinstance(message, service.accepts):
                 if message.instance in (None, instance):
                     queue.add(message)
