@@ -1,20 +1,39 @@
-"""What the benchmarks share. They drive flyrank with the tests' own client."""
+"""What the benchmarks share. Import it first: libraries read their settings as they load."""
 
+import argparse
 import os
 import platform
 import re
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Or NumPy's threads spin on after each product, and slow a rival script's own next step.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "16"
+if "--avx2" in sys.argv:
+    os.environ |= {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+popcnt",
+        "FAISS_SIMD_LEVEL": "AVX2",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    }
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from flyrank.core.runtime.settings import DEFAULT_MODEL
 from support import pipeline
 
-__all__ = ["Features", "hardware", "pipeline", "race"]
+__all__ = ["Features", "hardware", "parser", "pipeline", "race", "reference_model", "scratch"]
 
 
 class Features(NamedTuple):
@@ -56,3 +75,28 @@ def race(contestants, inputs, rounds=3):
                 run(each)
                 seconds[name].append(time.perf_counter() - started)
     return {name: np.array(times) for name, times in seconds.items()}
+
+
+def parser(description, *, features=False, photos=False):
+    made = argparse.ArgumentParser(description=description)
+    if features:
+        made.add_argument("--features", nargs="+", type=Features.read, required=True)
+    if photos:
+        made.add_argument("--photos", type=Path, required=True, help="a folder of JPEGs")
+    made.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    return made
+
+
+@contextmanager
+def scratch():
+    print(hardware(), flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+def reference_model():
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModel.from_pretrained(DEFAULT_MODEL).requires_grad_(False)

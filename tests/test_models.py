@@ -6,62 +6,15 @@ import textwrap
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from flyrank.core.arrays import unit
-from flyrank.core.models import converted, int8_avx2, source, towers
-from flyrank.core.models.openvino_tower import OpenVinoTower
+from flyrank.core.models import converted, source, towers
+from flyrank.core.models.cpu_tower import CpuTower
 from flyrank.core.models.tokenizer import Tokenizer
-from flyrank.core.models.torch_tower import TorchTower, load_modules
+from flyrank.core.models.torch_tower import TorchTower, load_model, make_module
 from flyrank.core.runtime.device import cpu_has
 from flyrank_protocol.errors import BadInput
 from support import made
-
-needs_avx2 = pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")
-
-
-def linear(values, weights, bias, gelu=False):
-    packed = int8_avx2.pack(weights, bias)
-    out, shared = np.full((2, len(values), len(weights)), np.nan, np.float32)
-    int8_avx2.linear(values, packed, gelu, out)
-    int8_avx2.parallel_linear(values, packed, gelu, shared, 3)
-    assert np.array_equal(out, shared)
-    return out
-
-
-@needs_avx2
-@given(
-    st.integers(1, 14), st.integers(1, 4), st.integers(1, 3), st.integers(-12, 12), st.booleans()
-)
-def test_the_int8_layer_matches_float32(rows, panels, groups, exponent, spiky):
-    random = np.random.default_rng(rows)
-    values = random.standard_normal((rows, 128 * groups), np.float32) * np.float32(2.0**exponent)
-    values[:, 3] *= 30 if spiky else 1
-    weights = random.standard_normal((16 * panels, 128 * groups), np.float32)
-    bias = random.standard_normal(16 * panels, np.float32) * np.float32(2.0**exponent)
-    exact = values @ weights.T + bias
-    assert np.linalg.norm(linear(values, weights, bias) - exact) < 0.04 * np.linalg.norm(exact)
-
-
-@needs_avx2
-@given(st.integers(1, 128), st.integers(0, 1000), st.booleans())
-def test_inputs_that_line_up_with_the_weights_cannot_overflow_it(width, seed, flat):
-    weights = np.random.default_rng(seed).standard_normal((16, 128), np.float32)
-    weights = np.sign(weights) if flat else weights
-    weights[:, width:] = 0
-    values = np.vstack([weights, -weights, 0 * weights[:1]])
-    exact = values @ weights.T
-    found = linear(values, weights, np.zeros(16, np.float32))
-    np.testing.assert_allclose(found, exact, atol=0.04 * exact.max())
-
-
-@needs_avx2
-def test_its_gelu_matches_torchs():
-    bias = np.r_[np.linspace(-12, 12, 1020), -1e4, -40, 40, 1e4].astype(np.float32)
-    found = linear(np.zeros((1, 128), np.float32), np.zeros((1024, 128), np.float32), bias, True)
-    exact = torch.nn.functional.gelu(torch.from_numpy(bias), approximate="tanh")
-    np.testing.assert_allclose(found[0], exact, atol=1e-4, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +37,7 @@ def check(spec, tiny_model):
 
     def run(tower, kind):
         inputs, output = cases[kind]
-        exact, found = unit(output.pooler_output.numpy()), tower(list(inputs))
+        exact, found = unit(output.pooler_output.numpy()), np.array([*tower(list(inputs))])
         assert (exact * found).sum(axis=1).min() > 0.998
         assert (found @ exact.T).argmax(axis=1).tolist() == [0, 1, 2]
 
@@ -98,14 +51,20 @@ def test_each_devices_towers_match_transformers(spec, check, kind, device, bulk)
     check(towers.load_tower(spec, kind, device, bulk=bulk), kind)
 
 
-def test_so_do_the_towers_for_cpus_with_vnni(spec, check, tiny_model, tmp_path):
-    converted._convert_in_child(spec, tiny_model, tmp_path / "model", "int8")
+def test_so_do_the_towers_for_other_cpus(spec, check, tiny_model, tmp_path):
+    converted._convert_in_child(spec, tiny_model, tmp_path / "model", "openvino")
     for kind in ("image", "text"):
-        check(OpenVinoTower(tmp_path / "model" / f"{kind}.xml", 1), kind)
+        check(CpuTower(tmp_path / "model", kind, 1), kind)
+
+
+@pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")
+def test_an_x86_cpu_runs_the_kernels_and_not_their_fallback(spec):
+    assert not list(towers.prepare(spec, "cpu").glob("*.xml"))
 
 
 def test_so_do_the_float16_towers_without_their_graphs(spec, check, tiny_model):
-    for kind, module in load_modules(spec, tiny_model).items():
+    for kind in ("image", "text"):
+        module = make_module(load_model(spec, tiny_model), spec, kind)
         check(TorchTower(module, towers.blank_input(spec, kind), "cpu", [1, 4]), kind)
 
 
@@ -147,7 +106,7 @@ def test_a_model_that_cannot_be_used_is_refused_by_its_fault(tiny_model, spec, t
     with pytest.raises(BadInput, match="has changed"):
         source.locate(moved)
     with pytest.raises(BadInput, match="cannot be read"):
-        load_modules(moved, copy)
+        load_model(moved, copy)
     (copy / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(BadInput, match="of type bert"):
         source.describe(str(copy))

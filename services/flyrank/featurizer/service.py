@@ -24,8 +24,8 @@ class Featurizer(Service[Embed]):
         self._text = towers.load_tower(spec, "text", self.device)
         self._image = towers.load_tower(spec, "image", self.device)
         self.device = self._image.device
-        self._text([self._tokenizer("warm")[0]])
-        self._image([towers.blank_input(spec, "image")])
+        next(self._text([self._tokenizer("warm")[0]]))
+        next(self._image([towers.blank_input(spec, "image")]))
 
     def choose(self, waiting: list[Embed]) -> list[Embed]:
         """Text first: a query shows nothing until it has its text."""
@@ -36,10 +36,10 @@ class Featurizer(Service[Embed]):
         with timed("featurize", *jobs):
             if texts := [job.text for job in jobs if isinstance(job, EmbedText)]:
                 tokens, cuts = zip(*map(self._tokenizer, texts), strict=True)
-                vectors = self._text(tokens)
+                vectors = list(self._text(tokens))
             else:
                 pixels = [job.pixels for job in jobs if isinstance(job, EmbedPixels)]
                 pictures = [np.frombuffer(each, np.uint8).reshape(self._shape) for each in pixels]
-                vectors, cuts = self._image(pictures), (False,) * len(jobs)
+                vectors, cuts = list(self._image(pictures)), (False,) * len(jobs)
         for job, vector, cut in zip(jobs, vectors, cuts, strict=True):
             self._send(Embedded(job=job.job, seconds=job.seconds, vector=vector.tobytes(), cut=cut))

@@ -2,15 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from flyrank.core.arrays import Floats
 from flyrank.core.models import towers
+from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import cores
 from flyrank.indexer.decoders import Picture, Skip, decode_all
 from flyrank.indexer.folders import Stamp, Unreadable, walk
@@ -21,6 +24,12 @@ _COMMIT_SECONDS = 2.0
 _TRY_AGAIN = Stamp(-1, -1)  # matches no file
 
 Read = tuple[tuple[bytes, Stamp], Picture | Skip]
+
+
+class _Batch(NamedTuple):
+    reads: list[Read]
+    new: list[bytes]  # the keys that have no item yet
+    vectors: Iterable[Floats]  # theirs, perhaps still in the making
 
 
 @dataclass
@@ -99,29 +108,41 @@ def _take_in(
 ) -> None:
     spec = writer.manifest.model
     assert spec
-    shape = towers.blank_input(spec, "image").shape
     size = towers.bulk_batch(device)
-    # Only once there is new content: moved and broken files need no model.
-    tower = cache(lambda: towers.load_tower(spec, "image", device, bulk=True))
     report(Indexing(running=True, total=len(files)))
     done, committed, pace = 0, -_COMMIT_SECONDS, Pace(len(files))
     with closing(decode_all((path for path, _ in files), spec, cores(), size)) as decoded:
-        reads = zip(files, decoded, strict=True)
-        while batch := list(islice(reads, size)):
-            pixels = {read.key: read.pixels for _, read in batch if isinstance(read, Picture)}
-            known = writer.items_with(list(pixels))
-            if new := [key for key in pixels if key not in known]:
-                inputs = [np.frombuffer(pixels[key], np.uint8).reshape(shape) for key in new]
-                writer.add_items(new, tower()(inputs).astype(np.float16))
-            _record(writer, batch, writer.items_with(list(pixels)))
-            summary.embedded += len(new)
-            summary.recognised += sum(isinstance(read, Picture) for _, read in batch) - len(new)
-            done += len(batch)
+        batches = _start_batches(writer, zip(files, decoded, strict=True), spec, device)
+        # One ahead, so that the model has work while this one is written.
+        for batch, _ in pairwise(chain(batches, [None])):
+            assert batch
+            if batch.new:
+                writer.add_items(batch.new, np.array(list(batch.vectors), np.float16))
+            keys = [read.key for _, read in batch.reads if isinstance(read, Picture)]
+            _record(writer, batch.reads, writer.items_with(keys))
+            summary.embedded += len(batch.new)
+            summary.recognised += len(keys) - len(batch.new)
+            done += len(batch.reads)
             now = time.monotonic()
             if now - committed >= _COMMIT_SECONDS or done == len(files):
                 writer.commit()
                 committed = now
             report(pace.at(done))
+
+
+def _start_batches(
+    writer: Writer, reads: Iterator[Read], spec: ModelSpec, device: str
+) -> Iterator[_Batch]:
+    shape = towers.blank_input(spec, "image").shape
+    # Only once there is new content: moved and broken files need no model.
+    tower = cache(lambda: towers.load_tower(spec, "image", device, bulk=True))
+    new: list[bytes] = []
+    while batch := list(islice(reads, towers.bulk_batch(device))):
+        pixels = {read.key: read.pixels for _, read in batch if isinstance(read, Picture)}
+        known = {*writer.items_with(list(pixels)), *new}  # the last batch is not written yet
+        new = [key for key in pixels if key not in known]
+        inputs = [np.frombuffer(pixels[key], np.uint8).reshape(shape) for key in new]
+        yield _Batch(batch, new, tower()(inputs) if new else ())
 
 
 def _record(writer: Writer, batch: Iterable[Read], items: dict[bytes, int]) -> None:

@@ -4,29 +4,28 @@ import logging
 import shutil
 import sys
 import warnings
-from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from platformdirs import user_cache_path
 
 from flyrank.core import files
 from flyrank.core.models import source
-from flyrank.core.models.spec import ModelSpec
+from flyrank.core.models.spec import ModelSpec, TowerKind
 from flyrank.core.runtime import children
 from flyrank.core.runtime.device import cpu_has
 from flyrank_protocol.errors import FlyrankError, Unavailable
 
-_LAYOUT = 1  # raise it when the conversion or the packing changes
+_LAYOUT = 2  # raise it when the conversion or the packing changes
 
 log = logging.getLogger(__name__)
 
 
 def convert_once(spec: ModelSpec) -> Path:
-    has_vnni = cpu_has("avxvnni") or cpu_has("avx512vnni")
-    kernels = "avx2" if cpu_has("avx2") and not has_vnni else "int8"
+    kernels = next(filter(cpu_has, ("avx512vnni", "avxvnni", "avx2")), "openvino")
     cache = user_cache_path("flyrank") / "models"
-    folder = cache / f"{spec.revision}-{kernels}-{_LAYOUT}-{version('openvino')}"
+    folder = cache / f"{spec.revision}-{kernels}-{_LAYOUT}"
     if folder.exists():
         return folder
     original = source.locate(spec)
@@ -64,25 +63,16 @@ def _convert_in_child(spec: ModelSpec, original: Path, folder: Path, kernels: st
 
 
 def _convert(spec: ModelSpec, original: Path, target: Path, kernels: str) -> None:
-    import nncf
-    import openvino as ov
-    import torch
+    from flyrank.core.models import openvino_tower
+    from flyrank.core.models.native import packing
+    from flyrank.core.models.torch_tower import load_model, make_module
 
-    from flyrank.core.models.packed_linear import pack_linear_layers
-    from flyrank.core.models.torch_tower import load_modules
-    from flyrank.core.models.towers import blank_input
-
-    for kind, module in load_modules(spec, original).items():
-        example = torch.from_numpy(blank_input(spec, kind)[None])
-        model = ov.convert_model(module, example_input=example, input=[list(example.shape)])
-        if kernels == "avx2":
-            pack_linear_layers(model)
-        # All that remains, the word table above all. No activation is calibrated, so no kind of
-        # picture is favoured.
-        model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
-        ov.save_model(model, target / f"{kind}.xml", compress_to_fp16=False)
+    model = load_model(spec, original)
     for name in source.TOKENIZER:
         shutil.copyfile(original / name, target / name)
+    for kind in get_args(TowerKind):
+        if kernels == "openvino" or not packing.pack(model, spec, kind, target):
+            openvino_tower.convert(make_module(model, spec, kind), spec, kind, target)
 
 
 def _main(spec: str, original: str, target: str, kernels: str) -> None:

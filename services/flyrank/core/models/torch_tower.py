@@ -1,6 +1,6 @@
 """The towers as torch modules: float16 on a GPU, and replayed from CUDA graphs where it can."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class _Normalise(torch.nn.Module):
         return (pixels.to(self.gain.dtype) * self.gain - self.offset).permute(0, 3, 1, 2)
 
 
-def load_modules(spec: ModelSpec, folder: Path) -> dict[TowerKind, torch.nn.Module]:
+def load_model(spec: ModelSpec, folder: Path) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -50,10 +50,14 @@ def load_modules(spec: ModelSpec, folder: Path) -> dict[TowerKind, torch.nn.Modu
         raise BadInput(f"The weights of {spec.id} cannot be read ({error}).") from error
     if missing := report["missing_keys"]:
         raise BadInput(f"The weights of {spec.id} lack {min(missing)}.")
-    return {
-        "image": torch.nn.Sequential(_Normalise(spec), _Pooled(model.vision_model)).eval(),
-        "text": _Pooled(model.text_model).eval(),
-    }
+    return model.eval().requires_grad_(False)
+
+
+def make_module(model: Any, spec: ModelSpec, kind: TowerKind) -> torch.nn.Module:
+    """One tower, from a batch of pictures as Pillow has them, or of tokens, to its vectors."""
+    if kind == "text":
+        return _Pooled(model.text_model).eval()
+    return torch.nn.Sequential(_Normalise(spec), _Pooled(model.vision_model)).eval()
 
 
 class TorchTower:
@@ -62,7 +66,7 @@ class TorchTower:
     def __init__(
         self, module: torch.nn.Module, blank: NDArray[Any], device: str, sizes: Sequence[int]
     ) -> None:
-        self._module = module.to(device, torch.float16).requires_grad_(False)
+        self._module = module.to(device, torch.float16)
         self.device = device
         self._sizes = sizes
         self.batch = self._sizes[-1]
@@ -76,7 +80,7 @@ class TorchTower:
             for size in reversed(self._sizes):  # the smaller ones reuse the largest's memory
                 self._graphs[size] = self._capture(self._inputs[:size], pool)
 
-    def __call__(self, inputs: Sequence[NDArray[Any]]) -> Floats:
+    def __call__(self, inputs: Sequence[NDArray[Any]]) -> Iterator[Floats]:
         count = len(inputs)
         size = next(size for size in self._sizes if size >= count)
         np.stack(inputs, out=self._staged[:count].numpy())
@@ -89,7 +93,7 @@ class TorchTower:
         found = vectors[:count].cpu().numpy()
         if not np.isfinite(found).all():  # one such row would spoil every later query
             raise Unavailable("The model overflows in float16 on this device: use --device cpu.")
-        return unit(found)
+        return iter(unit(found))
 
     def _capture(
         self, inputs: torch.Tensor, pool: Any

@@ -1,6 +1,6 @@
 """One way to get a model's towers, whatever the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,8 +17,11 @@ class Tower(Protocol):
     device: str
     batch: int  # the most inputs a call
 
-    def __call__(self, inputs: Sequence[NDArray[Any]]) -> Floats:
-        """Unit vectors for RGB pictures of the model's size, or for rows of tokens."""
+    def __call__(self, inputs: Sequence[NDArray[Any]]) -> Iterator[Floats]:
+        """Unit vectors for RGB pictures of the model's size, or for rows of tokens.
+
+        It may return before they are made, and a further call then queues behind this one.
+        """
 
 
 def blank_input(spec: ModelSpec, kind: TowerKind) -> NDArray[Any]:
@@ -29,7 +32,7 @@ def blank_input(spec: ModelSpec, kind: TowerKind) -> NDArray[Any]:
 
 def bulk_batch(device: str) -> int:
     """The batch that keeps a device busy."""
-    return 8 * cores() if device == "cpu" else 256 if device.startswith("cuda") else 16
+    return 2 * cores() if device == "cpu" else 256 if device.startswith("cuda") else 16
 
 
 def prepare(spec: ModelSpec, device: str) -> Path:
@@ -49,10 +52,11 @@ def load_tower(spec: ModelSpec, kind: TowerKind, device: str, *, bulk: bool = Fa
 def _load(spec: ModelSpec, kind: TowerKind, device: str, bulk: bool) -> Tower:
     folder = prepare(spec, device)
     if device == "cpu":
-        from flyrank.core.models.openvino_tower import OpenVinoTower
+        from flyrank.core.models.cpu_tower import CpuTower
 
-        return OpenVinoTower(folder / f"{kind}.xml", bulk_batch(device) if bulk else 1)
-    from flyrank.core.models.torch_tower import TorchTower, load_modules
+        return CpuTower(folder, kind, bulk_batch(device) if bulk else 1)
+    from flyrank.core.models.torch_tower import TorchTower, load_model, make_module
 
     sizes = sorted({16, bulk_batch(device)}) if bulk else [1, 4, 16]
-    return TorchTower(load_modules(spec, folder)[kind], blank_input(spec, kind), device, sizes)
+    module = make_module(load_model(spec, folder), spec, kind)
+    return TorchTower(module, blank_input(spec, kind), device, sizes)

@@ -1,0 +1,1 @@
+"""SigLIP's towers as Numba kernels, for x86 CPUs with AVX2."""
