@@ -33,7 +33,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from flyrank.core.runtime.settings import DEFAULT_MODEL
 from support import pipeline
 
-__all__ = ["Features", "hardware", "parser", "pipeline", "race", "reference_model", "scratch"]
+__all__ = ["pipeline"]
+
+K = 100
 
 
 class Features(NamedTuple):
@@ -83,14 +85,17 @@ def parser(description, *, features=False, photos=False):
         made.add_argument("--features", nargs="+", type=Features.read, required=True)
     if photos:
         made.add_argument("--photos", type=Path, required=True, help="a folder of JPEGs")
+    made.add_argument("--keep", type=Path, help="a folder for collections, to use them again")
     made.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     return made
 
 
 @contextmanager
-def scratch():
-    print(hardware(), flush=True)
+def scratch(arguments):
+    print(hardware(), "held to AVX2" * arguments.avx2, flush=True)
     with tempfile.TemporaryDirectory() as name:
+        arguments.keep = arguments.keep or Path(name)
+        arguments.keep.mkdir(exist_ok=True)
         yield Path(name)
 
 
@@ -100,3 +105,13 @@ def reference_model():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers.AutoModel.from_pretrained(DEFAULT_MODEL).requires_grad_(False)
+
+
+def milliseconds(seconds):
+    return "p50 {:.2f} ms, p99 {:.2f} ms".format(*1000 * np.quantile(seconds, [0.5, 0.99]))
+
+
+def numpy_top(matrix, weights):
+    scores = matrix @ weights
+    best = np.argpartition(scores, -K)[-K:]
+    return best[np.argsort(-scores[best])]

@@ -105,7 +105,7 @@ def compare(title, paths, rival, scratch):
         f"{len(cosines)} {title} JPEGs of {megabytes:.2f} MB: {ours / max(theirs, plain):.2f}x, "
         f"cosine mean {np.mean(cosines):.4f}, least {min(cosines):.4f}\n"
         f"    ONNX Runtime {theirs:.2f} a second, and {plain:.2f} without Pillow's draft mode\n"
-        f"    flyrank      {ours:.2f} a second, after {seconds[3] / TURNS:.1f} s for the first {few}",
+        f"    flyrank      {ours:.2f} a second, after {seconds[3] / TURNS:.1f} s to start",
         flush=True,
     )
 
@@ -117,7 +117,7 @@ def main():
     arguments = parser.parse_args()
     count, paths = arguments.images + TURNS * cores(), sorted(arguments.photos.glob("*.jpg"))
     chosen = np.random.default_rng(0).permutation(np.array(paths))[: 2 * count].tolist()
-    with common.scratch() as scratch:
+    with common.scratch(arguments) as scratch:
         rival = best_rival(chosen, scratch)
         compare("small", chosen[:count], rival, scratch)
         if arguments.large:

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,71 +8,97 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from msgspec.structs import replace
 
 from flyrank.core.arrays import unit
-from flyrank.core.codes import rotated
-from flyrank.core.codes.rescore import exact_scores
-from flyrank.core.codes.scan_cpu import CpuScanner
-from flyrank.core.codes.top import best_first
-from flyrank.core.collection.rows import Follower
+from flyrank.core.codes import stored
+from flyrank.core.codes.codec import BLOCK_BYTES, NO_ROW
+from flyrank.core.codes.estimates import estimate_plainly, project
+from flyrank.core.codes.scan_cpu import make_tables, scan
+from flyrank.core.codes.search import search_exactly
+from flyrank.core.codes.shortlist import make_pool, make_room
+from flyrank.core.codes.winners import NO_CELL
+from flyrank.core.collection.manifest import pack_removed
+from flyrank.core.collection.rows import Rows
+from flyrank.core.runtime.device import OnGpuIfPossible
+from flyrank.ranker import selector as selecting
 from flyrank.ranker.selector import Question, Selector
+from flyrank.ranker.service import warm_selector
 from support import made
-
-NOTHING = np.empty(0, np.int64)
+from support.recall import NOTHING, directions, recall
 
 
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
-    """With more dimensions than the codes keep, and a last block that is not whole."""
-    return made.add_rows(tmp_path_factory.mktemp("rows"), made.embeddings(70_030, 448)[0])
+    """More dimensions than the codes keep, ungrouped codes, and a last block that is not whole."""
+    folder, vectors = tmp_path_factory.mktemp("rows"), made.embeddings(70_030, 448, 200)[0]
+    made.add_rows(folder, vectors[:68_000])
+    return made.add_rows(folder, vectors[68_000:])
 
 
-def directions(rows, count, seed=0):
-    """Differences of rows with noise on top: like SVM weights, they resemble no row."""
-    random = np.random.default_rng(seed)
-    pairs = rows.vectors[random.integers(len(rows.vectors), size=(2, count))].astype(np.float32)
-    return unit(pairs[0] - pairs[1]) + unit(random.standard_normal(pairs[0].shape))
+@pytest.fixture(scope="module")
+def codes(rows):
+    return stored.load(rows.layout, rows.manifest.codes)
 
 
-def recall(rows, scanner, queries, limit=100):
-    answers = Selector(rows, scanner).select([Question(each, NOTHING, limit) for each in queries])
-    truths = queries @ rows.vectors.astype(np.float32).T
-    for answer, truth in zip(answers, truths, strict=True):
-        np.testing.assert_allclose(answer.scores, truth[answer.rows], atol=1e-5)
-    bars = np.sort(truths, axis=1)[:, -limit] - 1e-6
-    return np.mean([answer.scores >= bar for answer, bar in zip(answers, bars, strict=True)])
+def projected(codec, weights):
+    projection = codec.projection.view(np.uint16)
+    return project(weights, codec.mean, projection, codec.centres, codec.centre_unit[()])
+
+
+def best_exactly(vectors, weights, limit, excluded=NOTHING):
+    bits = np.frombuffer(vectors.astype(np.float16).tobytes(), np.uint16).reshape(vectors.shape)
+    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, 2))
 
 
 @given(
-    arrays(
-        np.float32, st.integers(0, 3000), elements=st.sampled_from([-np.inf, -2.5, -0.0, 0, 1, 7])
-    ),
+    arrays(np.float16, st.integers(0, 3000), elements=st.sampled_from([-2.5, -0.0, 0, 1, 7])),
     st.integers(1, 400),
     st.booleans(),
+    st.integers(2, 9),
 )
-def test_best_first_equals_a_stable_sort(scores, count, spread):
-    if spread:
-        scores = scores + np.sin(np.arange(len(scores), dtype=np.float32))
-    order = np.argsort(-scores, kind="stable")
-    assert best_first(scores, count).tolist() == order[scores[order] > -np.inf][:count].tolist()
+def test_an_exact_search_equals_a_stable_sort(scores, limit, spread, step):
+    scores = scores + spread * np.sin(np.arange(len(scores))).astype(np.float16)
+    excluded, order = np.arange(0, len(scores), step), np.argsort(-scores, kind="stable")
+    found, _ = best_exactly(scores[:, None], np.ones(1, np.float32), limit, excluded)
+    assert found.tolist() == order[order % step != 0][:limit].tolist()
 
 
-def test_every_finite_half_is_widened_exactly():
+@pytest.mark.parametrize("place", [0, 32])
+def test_every_finite_half_is_widened_exactly(place):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    halves = halves[np.isfinite(halves)][:, None]
-    scores = exact_scores(halves, np.arange(len(halves)), np.ones(1, np.float32))
-    assert np.array_equal(scores, halves[:, 0])
+    halves, weights = halves[np.isfinite(halves)], np.eye(33, dtype=np.float32)[place].copy()
+    found, scores = best_exactly(halves[:, None] * weights, weights, len(halves))
+    assert len(found) == len(halves)
+    assert np.array_equal(scores, halves[found])
 
 
-def test_the_cpu_scan_matches_its_plain_twin(rows):
-    codec, blocks = rotated.load(rows)
-    queries = directions(rows, 4) @ codec.query_projection
-    scanner = CpuScanner()
-    scanner.load("codes", blocks[:100], None)
-    plain = rotated.plain_scores(blocks[:100], queries)
-    # Tables of 6 bits; the codes' own error is about a third of the spread.
-    assert ((scanner.scores(queries) - plain).std(axis=1) < 0.06 * plain.std(axis=1)).all()
-    assert np.abs(scanner.scores(queries) - plain).max() < 0.4 * plain.std()
+def test_estimates_are_unbiased_and_know_their_error(rows, codes):
+    blocks = codes.blocks[::10]
+    real = blocks["row"] != NO_ROW
+    for weights in directions(rows, 5):
+        estimates, errors = estimate_plainly(blocks, projected(codes.codec, weights))
+        misses = (rows.vectors[blocks["row"][real]] @ weights - estimates[real]) / errors[real]
+        assert abs(misses.mean()) < 0.15
+        assert 0.85 < misses.std() < 1.15
+
+
+def test_the_cpu_scan_matches_its_plain_twin(rows, codes):
+    query = projected(codes.codec, directions(rows, 1)[0])
+    chosen = np.arange(len(codes.blocks))[-300:]
+    cells = np.searchsorted(codes.grouping.starts, chosen, "right") - 1
+    cells[cells == len(query.centres)] = NO_CELL
+    pool = make_pool(codes.blocks.view(np.uint8).reshape(-1, BLOCK_BYTES), make_room())
+    pool.blocks[:300] = chosen
+    entries, middle, step = make_tables(query.components)
+    scan(pool, 0, cells, query, (entries, np.float32(middle), np.float32(step)), 2)
+    estimates, errors = estimate_plainly(codes.blocks[chosen], query)
+    real = codes.blocks[chosen]["row"] != NO_ROW
+    np.testing.assert_allclose(pool.errors[:300], errors, rtol=1e-4)
+    # Tables of 6 bits add little to the codes' own error.
+    differences = ((pool.estimates[:300] - estimates) / errors)[real]
+    assert differences.std() < 0.2
+    assert np.abs(differences).max() < 1
 
 
 def test_the_kernels_also_hold_on_a_cpu_with_no_special_instructions(tmp_path):
@@ -90,47 +115,74 @@ def test_the_kernels_also_hold_on_a_cpu_with_no_special_instructions(tmp_path):
         text=True,
         check=False,
     )
-    assert "2 passed" in done.stdout, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
 
 
-def test_the_triton_scan_matches_its_plain_twin(rows, triton_device):
+def test_the_triton_scan_matches_its_plain_twin(rows, codes, triton_device):
     from flyrank.core.codes.scan_cuda import CudaScanner
 
-    codec, blocks = rotated.load(rows)
-    queries = directions(rows, 18) @ codec.query_projection
-    kept = np.random.default_rng(0).random(9 * 64) < 0.8
-    plain = np.where(kept, rotated.plain_scores(blocks[:9], queries), -np.inf)
-    scanner = CudaScanner(triton_device)
+    queries = [projected(codes.codec, weights) for weights in directions(rows, 18)]
+    scanner, blocks = CudaScanner(triton_device), codes.blocks[-36:-27]
     for count in (8, 9):  # the second adds to what is already on the device
-        scanner.load("codes", blocks[:count], kept)
-    tolerance = 0.06 * plain[:, kept].std()  # queries of 8 bits
-    scores = scanner.scores(queries[:3])[0].flatten(1).cpu().numpy()
-    np.testing.assert_allclose(scores, plain[:3], atol=tolerance)
-    for found, truth in zip(scanner.shortlist(queries, 5), plain, strict=True):
-        np.testing.assert_allclose(truth[found], -np.sort(-truth)[:5], atol=2 * tolerance)
-    assert sorted(scanner.shortlist(queries[:1], 1000)[0]) == np.flatnonzero(kept).tolist()
+        scanner.load(codes._replace(blocks=blocks[:count]))
+    for query, (best, reaches) in zip(queries, scanner.best_blocks(queries, 3, 5), strict=True):
+        estimates, errors = estimate_plainly(blocks, query)
+        plain, tolerance = (estimates + 3 * errors).max(axis=1), 0.2 * errors.max()  # 8-bit queries
+        np.testing.assert_allclose(reaches, plain[best], atol=tolerance)
+        np.testing.assert_allclose(reaches, -np.sort(-plain)[:5], atol=tolerance)
 
 
-@pytest.mark.parametrize("limit", [1, 100, 400, 10_000])
-def test_recall_and_exact_scores(rows, limit):
-    assert recall(rows, CpuScanner(), directions(rows, 20), limit) >= 0.99
+class PlainScanner:
+    """What a GPU's scanner returns. Triton's interpreter is too slow for a whole collection."""
+
+    def load(self, codes):
+        self.blocks = codes.blocks
+
+    def best_blocks(self, queries, depth, count):
+        estimated = (estimate_plainly(self.blocks, query) for query in queries)
+        peaks = [(estimates + depth * errors).max(axis=1) for estimates, errors in estimated]
+        return [(np.argsort(-each)[:count], -np.sort(-each)[:count].astype("f")) for each in peaks]
 
 
-@pytest.mark.gpu
-def test_recall_on_a_gpu(rows):
-    from flyrank.core.codes.scan_cuda import CudaScanner
+def test_a_gpus_blocks_are_settled_on_the_cpu_which_takes_over_if_they_are_too_few(
+    rows, monkeypatch
+):
+    selector, takeovers = Selector(rows, PlainScanner()), []
+    search = selector._search
+    monkeypatch.setattr(selector, "_search", lambda asked: takeovers.append(1) or search(asked))
+    assert recall(selector, directions(rows, 4)) >= 0.99
+    assert len(takeovers) == 0
+    monkeypatch.setattr(selecting, "_GPU_BLOCKS", 5)
+    assert recall(selector, directions(rows, 4)) >= 0.99
+    assert len(takeovers) == 4
 
-    assert recall(rows, CudaScanner("cuda:0"), directions(rows, 20)) >= 0.99
+
+@pytest.mark.parametrize("limit", [1, 100, 400, 4000, 10_000])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_recall_and_exact_scores(rows, device, limit):
+    queries = np.vstack([directions(rows, 20), rows.vectors[::7000]])
+    assert recall(warm_selector(rows, device), queries, limit) >= 0.99
 
 
-def test_a_query_that_the_codes_cannot_see_is_still_answered(rows):
-    basis = rotated.load(rows).codec.basis
+def test_a_query_that_the_codes_cannot_see_is_still_answered(rows, codes):
     noise = np.random.default_rng(1).standard_normal((3, 448), np.float32)
-    assert recall(rows, CpuScanner(), noise - noise @ basis @ basis.T) >= 0.99
+    assert recall(Selector(rows), noise - noise @ codes.codec.basis @ codes.codec.basis.T) >= 0.99
+
+
+def test_recall_holds_when_the_scanned_blocks_outgrow_their_room(rows, monkeypatch):
+    monkeypatch.setattr(selecting, "make_room", make_room()[:, :40].copy)
+    assert recall(Selector(rows), directions(rows, 20)) >= 0.99
+
+
+@pytest.mark.parametrize("share", [0.5, 0.01, 0.0005])
+def test_a_page_is_filled_however_few_rows_are_kept(rows, share):
+    removed = np.random.default_rng(0).random(len(rows.vectors)) > share
+    few = Rows(rows.layout, replace(rows.manifest, removed=pack_removed(removed)))
+    assert recall(Selector(few), directions(rows, 10)) >= 0.99
 
 
 def test_an_answer_does_not_depend_on_its_batch_and_leaves_out_what_is_excluded(rows):
-    selector, (one, other) = Selector(rows, CpuScanner()), directions(rows, 2)
+    selector, (one, other) = Selector(rows), directions(rows, 2)
     (alone,) = selector.select([Question(one, NOTHING, 50)])
     questions = [Question(other, NOTHING, 300), Question(one, NOTHING, 50)]
     _, batched, rest = selector.select([*questions, Question(one, alone.rows[:20], 30)])
@@ -138,24 +190,43 @@ def test_an_answer_does_not_depend_on_its_batch_and_leaves_out_what_is_excluded(
     assert np.array_equal(rest.rows, alone.rows[20:])
 
 
-def test_identical_rows_come_in_item_order(tmp_path):
+@pytest.mark.parametrize("weight", [1, 0])
+def test_equal_scores_come_in_item_order(tmp_path, weight):
     rows = made.add_rows(tmp_path, np.full((20_000, 16), 0.25))
-    (answer,) = Selector(rows, CpuScanner()).select([Question(np.ones(16, np.float32), NOTHING, 9)])
+    (answer,) = Selector(rows).select([Question(np.full(16, weight, np.float32), NOTHING, 9)])
     assert answer.rows.tolist() == list(range(9))
 
 
-def test_codes_are_extended_and_fitted_again_on_drift_doubling_or_loss(tmp_path):
-    vectors = made.embeddings(45_000, 448)[0]
-    first = made.add_rows(tmp_path, vectors[:20_000]).manifest.codes
-    extended = made.add_rows(tmp_path, vectors[20_000:21_000]).manifest.codes
-    assert (extended.name, first.rows, extended.rows) == (first.name, 19_968, 20_992)
+def test_a_few_foreign_rows_are_found_before_the_codes_are_fitted_to_them(tmp_path):
+    fitted = made.add_rows(tmp_path, made.embeddings(40_000, 448)[0]).manifest.codes
+    foreign = made.embeddings(150, 448, seed=1)[0]
+    rows = made.add_rows(tmp_path, foreign)
+    assert rows.manifest.codes.name == fitted.name
+    assert recall(Selector(rows), unit(foreign[:10] - foreign[10:20] / 2)) >= 0.99
 
-    rows = made.add_rows(tmp_path, made.embeddings(400, 448, seed=1)[0])
-    assert rows.manifest.codes.fitted_rows == 21_400
-    assert recall(rows, CpuScanner(), directions(rows, 10)) >= 0.99
-    assert made.add_rows(tmp_path, vectors[21_000:]).manifest.codes.fitted_rows == 45_400
-    assert len(list((tmp_path / "derived" / "codes").iterdir())) == 2
 
-    shutil.rmtree(tmp_path / "derived")
-    assert recall(Follower(tmp_path).latest(), CpuScanner(), directions(rows, 2)) == 1
-    assert rotated.load(made.add_rows(tmp_path, vectors[:0]))
+def test_a_gpu_that_fills_up_gives_way_to_the_cpu(rows, caplog):
+    class Full(PlainScanner):
+        def best_blocks(self, *_):
+            raise MemoryError("out of memory")
+
+    held = OnGpuIfPossible("cuda:0", lambda on: Selector(rows, None if on == "cpu" else Full()))
+    assert held.use(lambda selector: recall(selector, directions(rows, 4))) >= 0.99
+    assert held.device == "cpu"
+    assert "using the CPU, because cuda:0 failed: out of memory" in caplog.text
+    with pytest.raises(ZeroDivisionError):
+        held.use(lambda _: 1 / 0)
+
+
+@pytest.mark.gpu
+def test_codes_that_do_not_fit_a_gpu_stay_on_the_cpu(rows):
+    import torch
+
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(0.0)
+    try:
+        held = OnGpuIfPossible("cuda:0", lambda on: warm_selector(rows, on))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert held.device == "cpu"
+    assert recall(held.current, directions(rows, 4)) >= 0.99

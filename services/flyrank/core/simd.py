@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
@@ -15,7 +15,6 @@ from flyrank.core.runtime.device import cpu_has
 
 I8, I16, I32, I64, F32 = *map(ir.IntType, (8, 16, 32, 64)), ir.FloatType()
 CACHE_LINE = 64
-LOOSE = {"reassoc", "contract", "nsz"}  # sums in any order, while infinities keep their meaning
 
 # A query moves from process to process, so threads that spin on when done would slow the next one.
 # Under a millisecond of spinning still keeps each on a core of its own between a model's layers.
@@ -24,9 +23,12 @@ os.environ.setdefault("GOMP_SPINCOUNT", "30000")
 # Left to itself, Numba borrows OpenVINO's copy of TBB, and the pair deadlock at exit.
 config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
+# For kernels that allocate nothing. They skip Numba's reference counts, which are atomic.
+inner = njit(nogil=True, error_model="numpy", _nrt=False)
+
 
 class Simd:
-    """LLVM's builder, and what the kernels keep asking of it. Offsets count a pointer's elements."""
+    """LLVM's builder, and what kernels keep asking of it. Offsets count a pointer's elements."""
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -164,3 +166,11 @@ def vectorised(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]
 def prefetch(simd: Simd, pointer: Any) -> None:
     """Start loading a cache line. An offset past the array's end is harmless."""
     simd.prefetch(pointer)
+
+
+@vectorised(types.int64)
+def unsigned_at(simd: Simd, pointer: Any, size: Any) -> Any:
+    """The integer in `size` bytes. Four must be readable."""
+    builder = simd.builder
+    word = builder.zext(builder.extract_element(simd.load(pointer, 0, I32, 1), I32(0)), I64)
+    return builder.and_(word, builder.sub(builder.shl(I64(1), builder.mul(size, I64(8))), I64(1)))

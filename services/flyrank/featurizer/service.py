@@ -18,14 +18,16 @@ class Featurizer(Service[Embed]):
         if spec is None:
             return  # the gateway refuses text and images for such a collection
         self.accepts = EmbedText, EmbedPixels
-        self.device = choose_device(settings.device)
+        device = choose_device(settings.device)
         self._shape = towers.blank_input(spec, "image").shape
-        self._tokenizer = Tokenizer(towers.prepare(spec, self.device), spec.text_length)
-        self._text = towers.load_tower(spec, "text", self.device)
-        self._image = towers.load_tower(spec, "image", self.device)
-        self.device = self._image.device
+        self._tokenizer = Tokenizer(towers.prepare(spec, device), spec.text_length)
+        self._text = towers.load_tower(spec, "text", device)
+        self._image = towers.load_tower(spec, "image", device)
         next(self._text([self._tokenizer("warm")[0]]))
         next(self._image([towers.blank_input(spec, "image")]))
+
+    def device(self) -> str:
+        return self._image.device if self.accepts else "cpu"
 
     def choose(self, waiting: list[Embed]) -> list[Embed]:
         """Text first: a query shows nothing until it has its text."""

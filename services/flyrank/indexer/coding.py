@@ -1,19 +1,25 @@
-"""Keeps the codes in step with the rows."""
+"""Keeps the codes in step with the rows, a chunk at a time."""
 
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core import files
-from flyrank.core.codes import rotated
-from flyrank.core.collection.manifest import Codes
+from flyrank.core.arrays import Integers, Mask
+from flyrank.core.codes import codec, stored
+from flyrank.core.codes.codec import BLOCK, LAYOUT, NO_ROW, Blocks, by_row
+from flyrank.core.codes.stored import Grouping, Stored
+from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Rows
+from flyrank.core.mapped import map_file
 
 FEWEST_ROWS = 16_384  # below this, an exact scan is as quick
 MOST_DRIFT = 0.005  # of all rows; 2% of foreign rows already costs recall
-_CHUNK_ROWS = 64 * rotated.BLOCK
+MOST_UNGROUPED = 1 / 64  # of all rows: every query scans them
+_CHUNK_BLOCKS = 32
 
 
 @contextmanager
@@ -27,30 +33,80 @@ def update_codes(rows: Rows) -> Iterator[Codes | None]:
 
 
 def _up_to_date(rows: Rows) -> Codes:
-    total, codes = rows.manifest.rows, rows.manifest.codes
-    stored = rotated.load(rows)
-    if codes and stored and total < 2 * codes.fitted_rows:
-        codes = _extend(rows, codes, stored.codec)
-        if codes.drifted_rows <= MOST_DRIFT * total:
+    total, current = rows.manifest.rows, stored.load(rows.layout, rows.manifest.codes)
+    if current and total < 2 * current.codes.fitted_rows and (current := _extend(rows, current)):
+        codes = current.codes
+        if codes.rows - codes.grouped_rows <= max(MOST_UNGROUPED * total, FEWEST_ROWS // 4):
             return codes
-    codec = rotated.fit(rows)
-    codes = Codes(rotated.KIND, secrets.token_hex(8), rows=0, fitted_rows=total)
-    rows.layout.codec(codes).parent.mkdir(parents=True, exist_ok=True)
-    files.replace(rows.layout.codec(codes), codec.to_bytes())
-    return replace(_extend(rows, codes, codec), drifted_rows=0)
+        return _regroup(rows.layout, current)
+    codes = Codes(codec.KIND, secrets.token_hex(8), rows=0, fitted_rows=total)
+    rows.layout.codes(codes).parent.mkdir(parents=True, exist_ok=True)
+    nothing = Grouping(np.zeros(1, np.int64), np.empty((2, 0), np.float32))
+    fresh = _extend(rows, Stored(codes, codec.fit(rows.vectors), nothing, np.empty(0, LAYOUT)))
+    assert fresh
+    return _regroup(rows.layout, fresh)
 
 
-def _extend(rows: Rows, codes: Codes, codec: rotated.Codec) -> Codes:
-    """Only whole blocks are written, so the file never changes under a reader."""
-    end = rows.manifest.rows // rotated.BLOCK * rotated.BLOCK
+def _extend(rows: Rows, before: Stored) -> Stored | None:
+    """Only whole blocks are added, so nothing changes under a reader. None if the rows drifted."""
+    codes, end = before.codes, rows.manifest.rows // BLOCK * BLOCK
     if end == codes.rows:
-        return codes
-    drifted = codes.drifted_rows
-    with rows.layout.codes(codes).open("ab") as file:
-        file.truncate(codes.rows // rotated.BLOCK * rotated.BLOCK_BYTES)
-        for start in range(codes.rows, end, _CHUNK_ROWS):
-            blocks, misfits = codec.encode(rows.vectors[start : min(start + _CHUNK_ROWS, end)])
-            file.write(blocks.data)
-            drifted += misfits
+        return before
+    drifted, path, step = codes.drifted_rows, rows.layout.codes(codes), _CHUNK_BLOCKS * BLOCK
+    with path.open("ab") as file:
+        file.truncate(before.blocks.nbytes)
+        for start in range(codes.rows, end, step):
+            blocks = before.codec.encode(rows.vectors[start : min(start + step, end)], start)
+            file.write(blocks.tobytes())
+            newer = blocks["outside"][blocks["row"] >= codes.fitted_rows]
+            drifted += int((newer > before.codec.usual_outside).sum())
+            if drifted > MOST_DRIFT * rows.manifest.rows:
+                return None
         files.make_durable(file)
-    return replace(codes, rows=end, drifted_rows=drifted)
+    count = len(before.blocks) + (end - codes.rows) // BLOCK
+    codes = replace(codes, rows=end, drifted_rows=drifted)
+    return before._replace(codes=codes, blocks=map_file(path, LAYOUT, (count,)))
+
+
+def _regroup(layout: Layout, before: Stored) -> Codes:
+    """A counting sort into new files, in which each cell has whole blocks of its own.
+
+    A cell's rows are dealt round its blocks like cards, so that each block is a fair sample.
+    """
+    codes = replace(before.codes, name=secrets.token_hex(8), grouped_rows=before.codes.rows)
+    count = len(before.codec.centres)
+    sizes, squares = np.zeros(count, np.int64), np.zeros((2, count))
+    for chunk, real, cells in _chunks(before.blocks):
+        sizes += np.bincount(cells, minlength=count)
+        lengths = (chunk[field][real].astype(float) for field in ("scale", "outside"))
+        squares += [np.bincount(cells, each**2, count) for each in lengths]
+    starts = np.append(0, np.cumsum(-(-sizes // BLOCK)))
+    padding = np.zeros(_CHUNK_BLOCKS, LAYOUT)
+    padding["row"] = NO_ROW
+    with layout.codes(codes).open("w+b") as file:
+        # Written out first, because a full disk kills a process that writes through a map.
+        for start in range(0, starts[-1], len(padding)):
+            file.write(padding[: starts[-1] - start].tobytes())
+        file.flush()
+        grouped, dealt = np.memmap(file, LAYOUT, "r+"), np.zeros(count, np.int64)
+        for chunk, real, cells in _chunks(before.blocks):
+            order, turns = np.argsort(cells, kind="stable"), np.empty_like(cells)
+            rising = cells[order]
+            turns[order] = dealt[rising] + np.arange(len(cells)) - np.searchsorted(rising, rising)
+            dealt += np.bincount(cells, minlength=count)
+            places, blocks = np.divmod(turns, np.diff(starts)[cells])
+            for field in LAYOUT.names or ():
+                by_row(grouped, field)[starts[cells] + blocks, places] = by_row(chunk, field)[real]
+        grouped.flush()
+        files.make_durable(file)
+    grouping = Grouping(starts, np.sqrt(squares / sizes.clip(1)).astype(np.float32))
+    files.replace(layout.codec(codes), stored.to_bytes(before.codec, grouping))
+    return codes
+
+
+def _chunks(blocks: Blocks) -> Iterator[tuple[Blocks, Mask, Integers]]:
+    """Blocks, which of their places hold a row, and those rows' cells."""
+    for start in range(0, len(blocks), 16 * _CHUNK_BLOCKS):
+        chunk = blocks[start : start + 16 * _CHUNK_BLOCKS]
+        real = chunk["row"] != NO_ROW
+        yield chunk, real, chunk["cell"][real].astype(np.int64)

@@ -27,11 +27,14 @@ class Indexer(Service[Job]):
 
     def __init__(self, settings: Settings, send: Send, folders: Sequence[Path]) -> None:
         self._send = send
-        self.device = choose_device(settings.device)
+        self._device = choose_device(settings.device)
         self._progress = Indexing(running=True)
         self._quiet = threading.Event()
         self._quiet.set()
         threading.Thread(target=self._run, args=(settings.collection, folders), daemon=True).start()
+
+    def device(self) -> str:
+        return self._device
 
     def notice(self, message: Message) -> None:
         if isinstance(message, GiveWay):
@@ -47,7 +50,7 @@ class Indexer(Service[Job]):
             given = [check_folder(folder, collection) for folder in folders]
             with open_writer(collection) as writer:
                 roots = given + writer.catalogue.roots()
-                summary = index_folders(writer, roots, self.device, self._report)
+                summary = index_folders(writer, roots, self._device, self._report)
                 skipped = len(writer.catalogue.skipped())
             if summary.away:
                 away = ", ".join(map(files.readable, summary.away))

@@ -1,20 +1,28 @@
-"""The best rows for a weight vector: a shortlist from the codes, then exact scores."""
+"""The best rows for a weight vector: candidates from the codes, then exact scores."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, Integers
-from flyrank.core.codes import rotated
-from flyrank.core.codes.rescore import exact_scores
-from flyrank.core.codes.top import best_first
+from flyrank.core.codes import stored
+from flyrank.core.codes.codec import BLOCK_BYTES
+from flyrank.core.codes.estimates import project
+from flyrank.core.codes.search import search_blocks, search_cells, search_exactly
+from flyrank.core.codes.shortlist import make_room
 from flyrank.core.collection.rows import Rows
+from flyrank.core.runtime.device import cores
 
-_FEWEST_WINNERS = 100  # a handful of winners says too little about what may be missing
-_FIRST_RING = 10  # rows for each winner
-_RINGS_A_SCAN = 4
-_LATE_WINNERS = 0.005  # the share of the winners that the last ring may hold
+if TYPE_CHECKING:
+    from flyrank.core.codes.scan_cuda import CudaScanner
+
+_MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
+_GPU_DEPTH = 4.0
+_GPU_BLOCKS = 4096
 
 
 class Question(NamedTuple):
@@ -29,77 +37,85 @@ class Answer(NamedTuple):
 
 
 class Selector:
-    """Answers for one generation. Equal scores go to the lower row, which is the lower item."""
+    """Equal scores go to the lower row, which is the lower item."""
 
-    def __init__(self, rows: Rows, scanner: rotated.Scanner) -> None:
+    def __init__(self, rows: Rows, gpu: "CudaScanner | None" = None) -> None:
+        self._gpu = gpu
+        self._cores = cores()
+        self._threads = ThreadPoolExecutor(self._cores)
+        self._rooms: list[Floats] = []
+        self._stored: stored.Stored | None = None
+        self.follow(rows)
+
+    def follow(self, rows: Rows) -> None:
         self.rows = rows
-        self._scanner = scanner
-        self._stored = rotated.load(rows)
-        self._coded = 0
-        if self._stored and rows.manifest.codes:
-            self._coded = rows.manifest.codes.rows
-            scanner.load(rows.manifest.codes.name, self._stored.blocks, rows.kept)
+        kept = np.empty(0, np.bool_) if rows.kept is None else rows.kept
+        self._rows = rows.vectors.view(np.uint16), kept
+        self._stored = stored.load(rows.layout, rows.manifest.codes, self._stored)
+        if self._stored:
+            self._take_codes(self._stored)
 
-    def select(self, questions: Sequence[Question]) -> list[Answer]:
-        answers: dict[int, Answer] = {}
-        lengths = {
-            index: (_first_ring(question) << _RINGS_A_SCAN - 1) + len(question.excluded)
-            for index, question in enumerate(questions)
-        }
-        # Past half the rows, a shortlist saves nothing.
-        while self._stored and (open_ := [i for i in lengths if lengths[i] <= self._coded // 2]):
-            weights = [questions[index].weights for index in open_]
-            # One by one: a matrix product rounds differently for each size of batch.
-            queries = np.stack([each @ self._stored.codec.query_projection for each in weights])
-            shortlists = self._scanner.shortlist(queries, max(lengths[index] for index in open_))
-            for index, shortlist in zip(open_, shortlists, strict=True):
-                if answer := self._rescore(questions[index], shortlist[: lengths[index]]):
-                    answers[index] = answer
-                    del lengths[index]
-                else:
-                    lengths[index] *= 4
+    def mapped(self) -> list[NDArray[Any]]:
         return [
-            answers.get(index) or _best(self._exact(question, 0), question.limit)
-            for index, question in enumerate(questions)
+            *([self._stored.blocks] if self._stored else []),
+            self.rows.items,
+            self.rows.vectors,
         ]
 
-    def _rescore(self, question: Question, shortlist: Integers) -> Answer | None:
-        """Score ever larger rings of the shortlist, until one brings next to no winners.
+    def select(self, questions: Sequence[Question]) -> list[Answer]:
+        """One question has all cores to itself, and several have one each."""
+        threads = self._cores if len(questions) == 1 else 1
+        each: Callable[..., Iterator[Answer]] = map if len(questions) == 1 else self._threads.map
+        # Copies, so that the kernels meet one type of array and are compiled once.
+        asked = [
+            (np.array(weights, np.float32), np.sort(excluded), limit, threads)
+            for weights, excluded, limit in questions
+        ]
+        if not (self._gpu and self._stored):
+            return list(each(self._search, asked))
+        queries = [project(question[0], *self._codec) for question in asked]
+        found = self._gpu.best_blocks(queries, _GPU_DEPTH, _GPU_BLOCKS)
+        return list(each(self._search_blocks, asked, queries, found))
 
-        So a query that the codes suit badly pays with time, not with recall. None means that the
-        shortlist ran out first.
-        """
-        shortlist = shortlist[~np.isin(shortlist, question.excluded, kind="sort")]
-        count = max(question.limit, _FEWEST_WINNERS)
-        winners = self._exact(question, self._coded)
-        start, end = 0, _first_ring(question)
-        while end <= len(shortlist):
-            ring = np.sort(shortlist[start:end])
-            scores = exact_scores(self.rows.vectors, ring, question.weights)
-            bar = winners.scores[count - 1] if start else -np.inf
-            passed = scores >= bar
-            rows = np.concatenate([winners.rows, ring[passed]])
-            winners = _best(Answer(rows, np.concatenate([winners.scores, scores[passed]])), count)
-            if start and (scores > bar).sum() <= _LATE_WINNERS * count:
-                return Answer(winners.rows[: question.limit], winners.scores[: question.limit])
-            start, end = end, 2 * end
-        return None
+    def warm_up(self) -> None:
+        """Load every kernel now, even if the collection is still too small to have codes."""
+        # An ordinary query: one that resembles no row would need a scan of all codes.
+        weights = self.rows.vectors[:1].sum(axis=0, dtype=np.float32)
+        question = Question(weights, np.empty(0, np.int64), 0)
+        if not self._stored:
+            self._stored = stored.blank(self.rows.manifest.dimension)
+            self._take_codes(self._stored)
+        asked = question.weights, question.excluded, 0, self._cores
+        search_exactly((self._rows[0][:0], self._rows[1]), asked)
+        self._search(asked)
+        self.select([question] * self._cores)
+        self.follow(self.rows)
 
-    def _exact(self, question: Question, first: int) -> Answer:
-        """Every wanted row from `first` on."""
-        total = len(self.rows.vectors)
-        kept = self.rows.kept
-        wanted = np.ones(total - first, np.bool_) if kept is None else kept[first:].copy()
-        wanted[question.excluded[question.excluded >= first] - first] = False
-        rows = np.flatnonzero(wanted) + first
-        return Answer(rows, exact_scores(self.rows.vectors, rows, question.weights))
+    def _take_codes(self, taken: stored.Stored) -> None:
+        codes, codec, grouping, blocks = taken
+        self._codes = blocks.view(np.uint8).reshape(-1, BLOCK_BYTES), codes.rows, *grouping
+        projection = codec.projection.view(np.uint16)
+        self._codec = codec.mean, projection, codec.centres, codec.centre_unit[()]
+        if self._gpu:
+            self._gpu.load(taken)
 
+    def _search(self, question: Any) -> Answer:
+        if not self._stored or question[2] > _MOST_WANTED * self._stored.codes.rows:
+            return Answer(*search_exactly(self._rows, question))
+        with self._room() as room:
+            return Answer(*search_cells(self._rows, question, self._codes, self._codec, room))
 
-def _first_ring(question: Question) -> int:
-    return _FIRST_RING * max(question.limit, _FEWEST_WINNERS)
+    def _search_blocks(self, question: Any, query: Any, found: Any) -> Answer:
+        with self._room() as room:
+            given = *found, _GPU_DEPTH
+            answer, enough = search_blocks(self._rows, question, self._codes, query, given, room)
+        return Answer(*answer) if enough else self._search(question)
 
-
-def _best(found: Answer, count: int) -> Answer:
-    by_row = np.argsort(found.rows, kind="stable")
-    order = by_row[best_first(found.scores[by_row], count)]
-    return Answer(found.rows[order], found.scores[order])
+    @contextmanager
+    def _room(self) -> Iterator[Floats]:
+        try:
+            room = self._rooms.pop()
+        except IndexError:
+            room = make_room()
+        yield room
+        self._rooms.append(room)

@@ -1,15 +1,16 @@
 import numpy as np
 
 from flyrank.core.arrays import floats, integers
-from flyrank.core.codes import rotated
-from flyrank.core.collection.rows import Follower
-from flyrank.core.runtime.device import choose_device, on_gpu_if_possible
+from flyrank.core.collection.rows import Follower, Rows
+from flyrank.core.mapped import Resident
+from flyrank.core.runtime.device import OnGpuIfPossible, choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.ranker.selector import Question, Selector
 from flyrank_protocol.messages import Select, Selected
 
 _BATCH = 16
+_READING_SECONDS = 1.0  # a cold disk may take far longer, and queries work meanwhile
 
 
 class Ranker(Service[Select]):
@@ -19,25 +20,27 @@ class Ranker(Service[Select]):
         self._send = send
         self._follower = Follower(settings.collection)
         device = choose_device(settings.device, mps=False)
-        self._scanner, self.device = on_gpu_if_possible(device, warm_scanner)
-        rows = self._follower.latest()
-        self._selector = Selector(rows, self._scanner)
-        weights = np.random.default_rng(0).standard_normal(rows.manifest.dimension, np.float32)
-        self._selector.select([Question(weights, integers(b""), 100)])
+        self._selector = OnGpuIfPossible(
+            device, lambda on: warm_selector(self._follower.latest(), on)
+        )
+        self._resident = Resident(self._selector.current.mapped())
+        self._resident.wait(_READING_SECONDS)
+
+    def device(self) -> str:
+        return self._selector.device
 
     def choose(self, waiting: list[Select]) -> list[Select]:
         return waiting[:_BATCH]
 
     def handle(self, jobs: list[Select]) -> None:
+        def ask(selector: Selector) -> list[Question]:
+            find = selector.rows.find
+            return [Question(floats(j.weights), find(integers(j.excluded)), j.limit) for j in jobs]
+
         with timed("rank", *jobs):
             self.tick()
-            rows = self._selector.rows
-            answers = self._selector.select(
-                [
-                    Question(floats(j.weights), rows.find(integers(j.excluded)), j.limit)
-                    for j in jobs
-                ]
-            )
+            answers = self._selector.use(lambda selector: selector.select(ask(selector)))
+        rows = self._selector.current.rows
         for job, answer in zip(jobs, answers, strict=True):
             self._send(
                 Selected(
@@ -52,22 +55,17 @@ class Ranker(Service[Select]):
             )
 
     def tick(self) -> None:
-        if (rows := self._follower.latest()) is not self._selector.rows:
-            self._selector = Selector(rows, self._scanner)
+        if (rows := self._follower.latest()) is not self._selector.current.rows:
+            self._selector.use(lambda selector: selector.follow(rows))
+            self._resident.arrays = self._selector.current.mapped()
 
 
-def warm_scanner(device: str) -> rotated.Scanner:
-    """Compiled now, even if the collection is still too small to have codes."""
-    scanner: rotated.Scanner
+def warm_selector(rows: Rows, device: str) -> Selector:
     if device == "cpu":
-        from flyrank.core.codes.scan_cpu import CpuScanner
-
-        scanner = CpuScanner()
+        selector = Selector(rows)
     else:
         from flyrank.core.codes.scan_cuda import CudaScanner
 
-        scanner = CudaScanner(device)
-    blank = np.frombuffer(bytes(2 * rotated.BLOCK_BYTES), np.uint8).reshape(2, -1)
-    scanner.load("warm-up", blank, None)
-    scanner.shortlist(np.ones((1, rotated.COMPONENTS), np.float32), 1)
-    return scanner
+        selector = Selector(rows, CudaScanner(device))
+    selector.warm_up()
+    return selector

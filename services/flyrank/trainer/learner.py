@@ -11,11 +11,15 @@ class Learner:
     """Lessons to weights, against one sample of the collection."""
 
     def __init__(self, recipe: str, sample: Halves, solver: Solver) -> None:
+        self._make_recipe = Paper if recipe == "paper" else Anchored
+        self._solver = solver
+        self.take_sample(sample)
+
+    def take_sample(self, sample: Halves) -> None:
         if not len(sample):  # there is nothing to rank either, so any weights will do
             sample = np.zeros((1, sample.shape[1]), np.float16)
-        self._recipe: Recipe = Paper(sample) if recipe == "paper" else Anchored(sample)
-        self._solver = solver
-        solver.load(self._recipe.pool)
+        self._recipe: Recipe = self._make_recipe(sample)
+        self._solver.load(self._recipe.pool)
 
     def learn(self, lessons: Sequence[Lesson]) -> list[Weights]:
         planned = [self._recipe.plan(lesson) for lesson in lessons]

@@ -2,7 +2,7 @@ import numpy as np
 
 from flyrank.core.arrays import floats
 from flyrank.core.collection.rows import Follower, Rows
-from flyrank.core.runtime.device import choose_device, on_gpu_if_possible
+from flyrank.core.runtime.device import OnGpuIfPossible, choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.trainer.learner import Learner
@@ -23,16 +23,20 @@ class Trainer(Service[Train]):
         self._rows: Rows = self._follower.latest()
         self._sample = self._rows.sample(POOL_ROWS)
         device = choose_device(settings.device, mps=False)
-        self._learner, self.device = on_gpu_if_possible(device, self._warm)
+        self._learner = OnGpuIfPossible(device, self._warm)
+
+    def device(self) -> str:
+        return self._learner.device
 
     def choose(self, waiting: list[Train]) -> list[Train]:
         # A GPU trains a batch in the time of one. A CPU does better to pass each on at once.
-        return waiting[: 1 if self.device == "cpu" else 128]
+        return waiting[: 1 if self.device() == "cpu" else 128]
 
     def handle(self, jobs: list[Train]) -> None:
         with timed("train", *jobs):
             self.tick()
-            learnt = self._learner.learn([self._lesson(job) for job in jobs])
+            lessons = [self._lesson(job) for job in jobs]
+            learnt = self._learner.use(lambda learner: learner.learn(lessons))
         for job, weights in zip(jobs, learnt, strict=True):
             self._send(
                 Select(
@@ -51,7 +55,7 @@ class Trainer(Service[Train]):
         self._rows, sample = rows, rows.sample(POOL_ROWS)
         if not np.array_equal(sample, self._sample):
             self._sample = sample
-            self._learner = Learner(self._recipe, rows.vectors[sample], self._solver)
+            self._learner.use(lambda learner: learner.take_sample(rows.vectors[sample]))
 
     def _lesson(self, job: Train) -> Lesson:
         shape = -1, self._rows.manifest.dimension
@@ -63,8 +67,7 @@ class Trainer(Service[Train]):
         )
 
     def _warm(self, device: str) -> Learner:
-        self._solver = _make_solver(device)
-        learner = Learner(self._recipe, self._rows.vectors[self._sample], self._solver)
+        learner = Learner(self._recipe, self._rows.vectors[self._sample], _make_solver(device))
         example = np.eye(1, self._rows.manifest.dimension, dtype=np.float32)
         learner.learn([Lesson(example[0], example, example[:0], [0])])
         return learner

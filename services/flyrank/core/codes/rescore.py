@@ -1,54 +1,65 @@
 """Exact scores, straight from the float16 rows. A row's score never depends on its place."""
 
-import platform
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, prange, types
-from numba.extending import intrinsic
 
-from flyrank.core.arrays import Floats, Halves, Integers
-from flyrank.core.runtime.device import cpu_has
-from flyrank.core.simd import CACHE_LINE, F32, I32, prefetch
+from flyrank.core.simd import CACHE_LINE, F32, I8, Simd, inner, prefetch, vectorised, zeros
 
+_LANES = 32
 _ROWS_AHEAD = 2
+_PAGES_AHEAD = 16
+_ROWS_A_THREAD = 250  # fewer are done before another thread has woken
 
 
-def exact_scores(vectors: Halves, rows: Integers, weights: Floats) -> Floats:
-    scores = np.empty(len(rows), np.float32)
-    # Copies, so that the kernel meets one type of array and is compiled once.
-    _score(vectors.view(np.uint16), np.array(rows), np.array(weights), scores)
-    return scores
+@vectorised(types.float32)
+def dot(simd: Simd, row: Any, weights: Any, width: Any) -> Any:
+    """For a row of int8, or of the bits of float16 values."""
+    builder = simd.builder
+    whole = builder.udiv(width, width.type(_LANES))
+    done = builder.mul(whole, width.type(_LANES))
+    totals = []
+    for lanes, start, count in ((_LANES, 0, whole), (1, done, builder.sub(width, done))):
+        total = simd.variable(zeros(F32, lanes))
+        with simd.loop(count) as step:
+            here = simd.at(row, step, lanes)
+            if row.type.pointee == I8:
+                values = builder.sitofp(simd.load(here, start, I8, lanes), total.type.pointee)
+            else:
+                values = simd.load_halves(here, start, lanes)
+            factors = simd.load(simd.at(weights, step, lanes), start, F32, lanes)
+            simd.update(total, simd.multiply_add, values, factors)
+        totals.append(simd.reduce(builder.load(total), builder.fadd))
+    return builder.fadd(*totals)
 
 
-@intrinsic
-def _widen(_: Any, bits: Any) -> Any:
-    """Numba has no float16, so its bits arrive as an integer."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if cpu_has("f16c") or platform.machine() in ("arm64", "aarch64"):
-            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), F32)
-        shifted = builder.shl(builder.sext(arguments[0], I32), I32(13))
-        tiny = builder.bitcast(builder.and_(shifted, I32(-0x70002000)), F32)
-        return builder.fmul(tiny, F32(2.0**112))  # the gap between the two exponent biases
-
-    return types.float32(bits), build
-
-
-@njit(nogil=True, fastmath={"reassoc", "contract"})
-def _dot(row: Any, weights: Any) -> Any:
-    total = np.float32(0)
-    for index in range(len(row)):
-        total += _widen(row[index]) * weights[index]
-    return total
-
-
-@njit(cache=True, nogil=True, parallel=True)
-def _score(vectors: Any, rows: Any, weights: Any, scores: Any) -> None:
+@inner
+def _score_share(vectors: Any, rows: Any, weights: Any, scores: Any, start: int, end: int) -> None:
     width = vectors.shape[1]
-    for index in prange(len(rows)):
-        ahead = rows[min(np.int64(index) + _ROWS_AHEAD, len(rows) - 1)] * width
+    for index in range(start, end):
+        # Finding a row's page takes as long as reading it, and only a burst of look-ups overlaps.
+        if (index - start) % _PAGES_AHEAD == 0:
+            for later in range(
+                index + _PAGES_AHEAD * (index > start), min(index + 2 * _PAGES_AHEAD, end)
+            ):
+                prefetch(vectors, rows[later] * width)
+                prefetch(vectors, rows[later] * width + width - 1)
+        ahead = rows[min(index + _ROWS_AHEAD, end - 1)] * width
         for offset in range(0, width, CACHE_LINE // 2):
             prefetch(vectors, ahead + offset)
-        scores[index] = _dot(vectors[rows[index]], weights)
+        scores[index] = dot(vectors, rows[index] * width, weights, 0, width)
+
+
+@njit(nogil=True, parallel={"prange": True, "numpy": False})
+def exact_scores(vectors: Any, rows: Any, weights: Any, threads: int) -> Any:
+    """`vectors` holds the bits of float16 values."""
+    scores, count = np.empty(len(rows), np.float32), len(rows)
+    shares = min(threads, count // _ROWS_A_THREAD)
+    if shares <= 1:
+        _score_share(vectors, rows, weights, scores, np.int64(0), count)
+    else:
+        for index in prange(shares):
+            start, end = count * np.int64(index) // shares, count * np.int64(index + 1) // shares
+            _score_share(vectors, rows, weights, scores, start, end)
+    return scores

@@ -17,9 +17,10 @@ FORMAT = 1
 
 class Codes(msgspec.Struct, frozen=True):
     kind: str
-    name: str  # of their files, new with each fit
+    name: str  # of their files, new whenever they are fitted or grouped
     rows: int  # the first this many rows have a code
     fitted_rows: int
+    grouped_rows: int = 0
     drifted_rows: int = 0  # rows added since the fit that it describes badly
 
 

@@ -1,22 +1,12 @@
 """Reads the vectors, with no lock and no database."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flyrank.core.arrays import Halves, Integers
 from flyrank.core.collection.manifest import Layout, Manifest
-
-
-def map_file(path: Path, dtype: type[np.generic], shape: tuple[int, ...]) -> NDArray[Any]:
-    """The start of a file as a read-only array. Raises ValueError if the file is too short."""
-    if 0 in shape:
-        empty = np.empty(shape, dtype)
-        empty.flags.writeable = False  # so that kernels see one type, and compile once
-        return empty
-    return np.asarray(np.memmap(path, dtype, "r", shape=shape))
+from flyrank.core.mapped import map_file
 
 
 class Rows:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flyrank.core.arrays import Floats
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec, TowerKind
-from flyrank.core.runtime.device import cores, on_gpu_if_possible
+from flyrank.core.runtime.device import OnGpuIfPossible, cores
 
 
 class Tower(Protocol):
@@ -46,7 +46,7 @@ def prepare(spec: ModelSpec, device: str) -> Path:
 
 def load_tower(spec: ModelSpec, kind: TowerKind, device: str, *, bulk: bool = False) -> Tower:
     """A tower tuned for the quickest single answer, or with `bulk` for the most a second."""
-    return on_gpu_if_possible(device, lambda chosen: _load(spec, kind, chosen, bulk))[0]
+    return OnGpuIfPossible(device, lambda chosen: _load(spec, kind, chosen, bulk)).current
 
 
 def _load(spec: ModelSpec, kind: TowerKind, device: str, bulk: bool) -> Tower:

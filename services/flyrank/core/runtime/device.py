@@ -7,11 +7,12 @@ import platform
 import re
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from flyrank_protocol.errors import BadInput
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +47,31 @@ def choose_device(wanted: str, *, mps: bool = True) -> str:
     return f"cuda:{index}"
 
 
-def on_gpu_if_possible(device: str, build: Callable[[str], T]) -> tuple[T, str]:
-    """The GPU may be full or too old, and Triton needs a C compiler. Returns the device too."""
-    if device != "cpu":
+class OnGpuIfPossible(Generic[T]):
+    """Something built for a device, and built again for the CPU as soon as a GPU fails it.
+
+    A GPU may be too small or too old, or fill up later, and Triton needs a C compiler.
+    """
+
+    def __init__(self, device: str, build: Callable[[str], T]) -> None:
+        self.device, self._build = device, build
         try:
-            return build(device), device
+            self.current = build(device)
         except Exception as error:
-            log.warning("using the CPU, because %s failed: %s", device, error)
-    return build("cpu"), "cpu"
+            self._give_up(error)
+
+    def use(self, work: Callable[[T], R]) -> R:
+        try:
+            return work(self.current)
+        except Exception as error:
+            self._give_up(error)
+        return work(self.current)
+
+    def _give_up(self, error: Exception) -> None:
+        if self.device == "cpu":
+            raise error
+        log.warning("using the CPU, because %s failed: %s", self.device, error)
+        self.device, self.current = "cpu", self._build("cpu")
 
 
 def _count_gpus() -> int:

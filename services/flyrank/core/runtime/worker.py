@@ -26,8 +26,10 @@ log = logging.getLogger(__name__)
 class Service(Generic[J]):
     """A worker's logic. Once it is constructed, it is warm and ready."""
 
-    device = "cpu"
     accepts: tuple[type[Job], ...] = ()
+
+    def device(self) -> str:
+        return "cpu"
 
     def choose(self, waiting: list[J]) -> list[J]:
         """The jobs to do now, given all that wait, oldest first."""
@@ -75,12 +77,11 @@ def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> No
     with sending:
         bus.wait_for_subscriber()
     queue = _Queue(f"queue_wait_{name.partition('-')[0]}")
-    heartbeat = Heartbeat(name, secrets.token_hex(8), os.getpid(), service.device)
-    receiving = bus, service, queue, heartbeat.instance
-    threading.Thread(target=_receive, args=receiving, daemon=True).start()
+    instance = secrets.token_hex(8)
+    threading.Thread(target=_receive, args=(bus, service, queue, instance), daemon=True).start()
     while True:
         # Heartbeats come from the thread that works, so that one that is stuck falls silent.
-        send(heartbeat)
+        send(Heartbeat(name, instance, os.getpid(), service.device()))
         service.tick()
         next_beat = time.monotonic() + HEARTBEAT_SECONDS
         while (left := next_beat - time.monotonic()) > 0:

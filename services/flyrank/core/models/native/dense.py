@@ -14,13 +14,24 @@ from numba import njit, prange, types
 
 from flyrank.core.arrays import Bytes, Floats
 from flyrank.core.runtime.device import cpu_has
-from flyrank.core.simd import CACHE_LINE, F32, I8, I16, I32, Simd, filled, vectorised, zeros
+from flyrank.core.simd import (
+    CACHE_LINE,
+    F32,
+    I8,
+    I16,
+    I32,
+    Simd,
+    filled,
+    prefetch,
+    vectorised,
+    zeros,
+)
 
 REGISTER = 64 if cpu_has("avx512vnni") else 32  # bytes
 VNNI = cpu_has("avx512vnni") or cpu_has("avxvnni")
 GROUP = 128  # inputs that share a scale
 PANEL = 16  # outputs a tile
-TOKENS = REGISTER // 8  # rows a tile, which makes eight registers of sums
+TOKENS = 12 * REGISTER // (4 * PANEL)  # rows a tile, which makes twelve registers of sums
 # Rounding lengthens 64 values by at most 4, and (146 + 4) * (214 + 4) < 2**15.
 WEIGHT_LENGTH = 146
 INPUT_LENGTH = np.inf if VNNI else 214
@@ -33,7 +44,8 @@ MULTIPLIERS = STARTS + 4 * PANEL
 RECORD = MULTIPLIERS + 4 * PANEL
 
 _LANE, _LANES = (I32, REGISTER // 4) if VNNI else (I16, REGISTER // 2)
-_AHEAD = 40 * TOKENS // CACHE_LINE * CACHE_LINE  # a text's tiles then fetch about a whole panel
+_AHEAD = 32 * TOKENS  # bytes a group, at which a text's tiles fetch the whole next panel
+_CACHED_CODES = 210_000  # bytes of inputs that stay in the L2 cache while the weights pass by
 
 STORE, GELU, ADD = range(3)  # what becomes of the outputs
 
@@ -206,6 +218,8 @@ def _fill_share(
     for panel in range(panels * share // shares, panels * (share + 1) // shares):
         start = panel * panel_bytes
         for tile in range(tiles):
+            for token in range(TOKENS):
+                prefetch(out, ((tile * TOKENS + token) * panels + panel) * PANEL)
             cell = tile * groups * TOKENS
             ahead = start + panel_bytes + min(tile * groups * _AHEAD, panel_bytes)
             _multiply_tile(
@@ -221,9 +235,12 @@ def _fill_share(
 def multiply(values: Any, layer: Any, ending: int, out: Any, threads: int) -> None:
     """The layer's outputs for each row of `values`. Any number of threads gives the same ones."""
     codes, scales = _quantise(values, layer)
-    packed = layer.panels
-    if threads == 1:
-        _fill_share(codes, scales, packed, ending, out, threads - 1, threads)
-    else:
-        for thread in prange(threads):
-            _fill_share(codes, scales, packed, ending, out, np.int64(thread), threads)
+    packed, parts = layer.panels, -(-codes.size // _CACHED_CODES)
+    for part in range(parts):
+        start, end = len(codes) * part // parts, len(codes) * (part + 1) // parts
+        some, their_scales, rows = codes[start:end], scales[start:end], out[start * TOKENS :]
+        if threads == 1:
+            _fill_share(some, their_scales, packed, ending, rows, threads - 1, threads)
+        else:
+            for thread in prange(threads):
+                _fill_share(some, their_scales, packed, ending, rows, np.int64(thread), threads)

@@ -31,7 +31,7 @@ _MADE_UP_TEXTS = (
 _LEAST_COSINE = 0.97
 _MOST_AWAKE = 0.15  # above this share of neurons, the dense kernel is the quicker
 # Tokens merged in each layer, by depth and tokens. Other shapes are unmeasured, and keep them all.
-_MERGED = {(12, 196): {5: 20, 6: 16, 8: 16, 10: 16}}
+_MERGED = {(12, 196): {4: 22, 6: 18, 8: 12, 10: 18}}
 
 
 class _Usual(NamedTuple):
@@ -126,7 +126,7 @@ class _Packer:
         )
 
     def _dense(self, weights: Floats, bias: Floats, seen_at: Any, norm: Any = None) -> Dense:
-        """Rounding errors grow with both sides' lengths, so centre the inputs, and even them out."""
+        """Rounding errors grow with both sides' lengths: so centre the inputs, and even them."""
         mean, deviation, _ = self._usual[seen_at]
         # The floors are for channels that real inputs use and the made-up ones do not.
         spreads = deviation, np.linalg.norm(weights, axis=0)

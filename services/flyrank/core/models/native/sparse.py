@@ -17,7 +17,7 @@ from flyrank.core.models.native.dense import gelu
 from flyrank.core.simd import CACHE_LINE, F32, I32, Simd, filled, prefetch, vectorised, zeros
 
 SILENT = -3.2  # below this, GELU is within 0.002 of 0
-PANEL = 64  # outputs at a time: eight registers of sums, and weights that stay in the L2 cache
+PANEL = 32  # outputs at a time: these weights and the next fit the L2 cache together
 _WORDS = PANEL // 2
 
 

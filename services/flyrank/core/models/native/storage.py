@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import json
 from numpy.typing import NDArray
 
+from flyrank.core.mapped import Resident, map_file
 from flyrank.core.simd import CACHE_LINE
 
 T = TypeVar("T")
@@ -25,7 +26,9 @@ def save(weights: object, path: Path) -> None:
 
 
 def load(path: Path, kind: type[T]) -> T:
-    mapped = np.memmap(path.with_suffix(".arrays"), mode="r")
+    arrays = path.with_suffix(".arrays")
+    mapped = map_file(arrays, np.uint8, (arrays.stat().st_size,))
+    Resident([mapped])
     return json.decode(
         path.with_suffix(".json").read_bytes(),
         type=kind,

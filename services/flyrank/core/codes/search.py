@@ -1,0 +1,58 @@
+"""Whole searches, each in one call: Python between their steps would cost as much as they do."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from flyrank.core.codes import winners
+from flyrank.core.codes.estimates import project
+from flyrank.core.codes.probe import probe
+from flyrank.core.codes.scan_cpu import make_tables, scan
+from flyrank.core.codes.shortlist import Task, make_pool, offer_rows, raise_bar, settle
+
+_FEWEST_WINNERS = 100  # a handful of winners says too little about what may be missing
+
+
+@njit(nogil=True)
+def _start(rows: Any, question: Any, first_exact: int) -> Any:
+    (vectors, kept), (weights, excluded, limit, threads) = rows, question
+    heap = winners.empty(max(min(limit, len(vectors)), _FEWEST_WINNERS), -np.inf)
+    task = Task(vectors, kept, excluded, weights, heap, threads)
+    offer_rows(task, first_exact)
+    return task
+
+
+@njit(cache=True, nogil=True)
+def search_exactly(rows: Any, question: Any) -> Any:
+    return winners.best_first(_start(rows, question, np.int64(0)).heap, question[2])
+
+
+@njit(cache=True, nogil=True)
+def search_cells(rows: Any, question: Any, codes: Any, codec: Any, room: Any) -> Any:
+    blocks, coded, starts, radii = codes
+    task = _start(rows, question, coded)
+    probe(task, make_pool(blocks, room), starts, radii, project(task.weights, *codec))
+    return winners.best_first(task.heap, question[2])
+
+
+@njit(cache=True, nogil=True)
+def search_blocks(rows: Any, question: Any, codes: Any, query: Any, found: Any, room: Any) -> Any:
+    """Among blocks that a GPU found. Also returns whether they were enough."""
+    (blocks, coded, _, _), (best, reaches, depth) = codes, found
+    task, pool = _start(rows, question, coded), make_pool(blocks, room)
+    tables, mixed = make_tables(query.components), np.full(len(best), winners.NO_CELL)
+    done = np.int64(0)
+    while True:
+        bar, end = winners.score_of(task.heap[0]), done
+        while end < min(len(best), max(16 * done, len(task.heap) // 2)) and reaches[end] >= bar:
+            pool.blocks[end] = best[end]
+            end += 1
+        if end == done:
+            break
+        scan(pool, done, mixed[done:end], query, tables, task.threads)
+        raise_bar(task, pool, done, end)
+        done = end
+    deep_enough = settle(task, pool, done) <= depth
+    many_enough = len(best) == len(blocks) or reaches[-1] < winners.score_of(task.heap[0])
+    return winners.best_first(task.heap, question[2]), deep_enough and many_enough
