@@ -72,10 +72,7 @@ def race(contestants, inputs, rounds=3):
             warm_until = time.monotonic() + 0.5  # which also outlasts the rival's spinning threads
             while time.monotonic() < warm_until:
                 run(inputs[-1])
-            for each in inputs:
-                started = time.perf_counter()
-                run(each)
-                seconds[name].append(time.perf_counter() - started)
+            seconds[name].extend(seconds_of(run, each) for each in inputs)
     return {name: np.array(times) for name, times in seconds.items()}
 
 
@@ -115,3 +112,9 @@ def numpy_top(matrix, weights):
     scores = matrix @ weights
     best = np.argpartition(scores, -K)[-K:]
     return best[np.argsort(-scores[best])]
+
+
+def seconds_of(work, *arguments, **named):
+    started = time.perf_counter()
+    work(*arguments, **named)
+    return time.perf_counter() - started

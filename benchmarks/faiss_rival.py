@@ -4,7 +4,6 @@ It gets every advantage that a careful user could give it. Rows are centred, and
 same principal components as flyrank's. Settings are chosen on the very queries that are timed.
 """
 
-import time
 from typing import NamedTuple
 
 import common  # isort: skip
@@ -75,7 +74,7 @@ class Rival:
             means.train(self._sample)
             self._centres[lists.nlist] = means.centroids
         lists.quantizer.add(self._centres[lists.nlist])
-        lists.train(self._sample[::8].copy())
+        lists.train(self._sample[:: len(self._sample) // 20_000 + 1].copy())
         for start in range(0, len(self._vectors), _CHUNK):
             lists.add((self._vectors[start : start + _CHUNK] - self._mean) @ self._basis)
         reduction = faiss.LinearTransform(*self._basis.shape, False)
@@ -85,23 +84,18 @@ class Rival:
 
 
 def _needed(index, queries, truths):
-    """The shortest shortlist with enough recall."""
+    """The shortest shortlist with enough recall, and a little more for ties at its end."""
     found = index.base_index.search(queries, LONGEST)[1]
     hits = np.mean([np.isin(*pair).cumsum() for pair in zip(found, truths, strict=True)], axis=0)
-    return max(int(np.searchsorted(hits, RECALL * common.K)) + 1, common.K)
+    return max(int(np.searchsorted(hits, RECALL * common.K + 0.02)) + 1, common.K)
 
 
 def quickest(settings, batches, summary):
     """The setting with the lowest `summary` of its seconds over the batches."""
 
-    def seconds(setting, batch):
-        started = time.perf_counter()
-        setting(batch)
-        return time.perf_counter() - started
-
     def best(choices, count):
         # Batch by batch, so that a slow moment falls on all alike.
-        times = [[seconds(setting, batch) for setting in choices] for batch in batches]
+        times = [[common.seconds_of(each, batch) for each in choices] for batch in batches]
         return [choices[place] for place in np.argsort(summary(times, axis=0))[:count]]
 
     ways = [each._replace(implementation=n) for each in best(settings, 3) for n in IMPLEMENTATIONS]

@@ -1,7 +1,5 @@
 """`flyrank index` beside Pillow and ONNX Runtime float32, on small JPEGs and on 12 MP ones."""
 
-import os
-import shutil
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +12,8 @@ import onnxruntime
 import torch
 from PIL import Image
 
+import workload
 from flyrank.core.arrays import unit
-from flyrank.core.collection.catalogue import Catalogue
-from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.device import cores
 
 SIZE = 224
@@ -61,23 +58,6 @@ def best_rival(paths, scratch):
     return min(rivals, key=lambda rival: min(rival(paths[: 4 * cores()])[1] for _ in range(3)))
 
 
-def index(paths, scratch, device):
-    """flyrank's vectors, and the seconds that the whole command took."""
-    folder, collection = scratch / "photos", scratch / "indexed"
-    for each in (folder, collection):
-        shutil.rmtree(each, ignore_errors=True)
-    folder.mkdir()
-    for number, path in enumerate(paths):
-        (folder / f"{number}.jpg").symlink_to(path.absolute())
-    started = time.perf_counter()
-    common.pipeline.flyrank("index", collection, folder, "--device", device)
-    seconds = time.perf_counter() - started
-    rows = Follower(collection).latest()
-    names = Catalogue(rows.layout).names(rows.items.tolist())
-    numbers = [int(Path(os.fsdecode(names[item].path)).stem) for item in rows.items.tolist()]
-    return rows.vectors[np.argsort(numbers)], seconds
-
-
 def enlarge(paths, folder):
     """4000 x 3000, with enough grain to be as slow to decode as a camera's file."""
     folder.mkdir()
@@ -91,11 +71,11 @@ def enlarge(paths, folder):
 
 def compare(title, paths, rival, scratch):
     few, seconds, cosines = cores(), np.zeros(4), []
-    index(paths[:few], scratch, "cpu")  # converts the model, if need be
+    workload.index(paths[:few], scratch, "cpu")  # converts the model, if need be
     for part in np.array_split(np.array(paths), TURNS):
         theirs = rival(part[few:])[1]
-        start_up = index(part[:few], scratch, "cpu")[1]
-        vectors, whole = index(part, scratch, "cpu")
+        start_up = workload.index(part[:few], scratch, "cpu")[1]
+        vectors, whole = workload.index(part, scratch, "cpu")
         exact, plain = rival(part[few:], draft=False)
         seconds += theirs, plain, whole - start_up, start_up
         cosines.extend((exact * vectors[few:]).sum(axis=1))

@@ -10,6 +10,9 @@ import numpy as np
 
 import workload
 from flyrank.core.codes import stored
+from flyrank.core.codes.estimates import project
+from flyrank.core.codes.scan_cpu import make_tables, scan
+from flyrank.core.codes.shortlist import POOL_BLOCKS, make_pool, make_room
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.device import cores
 from flyrank.indexer import coding
@@ -58,24 +61,28 @@ def beside_faiss(rows, ours, queries, truths, factories):
             times = common.milliseconds(seconds[name])
             print(f"        {ratio:.1f}x {name}: {times}, recall {recall:.4f}, {rival}", flush=True)
     batches = mixed[: len(mixed) // 16 * 16].reshape(-1, 16, mixed.shape[1])
-    rival = faiss_rival.quickest(settings["all"], batches[:4], np.mean)
+    rival = faiss_rival.quickest(settings["all"], batches[:6], np.mean)
     theirs, rate = (16 / each.mean() for each in common.race({0: rival, 1: ours}, batches).values())
     print(f"    16 at once: flyrank {rate:.0f} rankings a second")
     print(f"        {rate / theirs:.1f}x one setting: {theirs:.0f} a second, {rival}", flush=True)
 
 
-def bandwidth(rows, ours):
-    """A query that resembles nothing is the one that reads all codes."""
-    parts = np.ones((cores(), 2**27), np.float32)
-    with ThreadPoolExecutor(cores()) as threads:
-        seconds = common.race({0: lambda _: [*threads.map(np.max, parts)]}, [None] * 5)[0]
+def bandwidth(rows, weights):
+    """The scan kernel over all codes, beside the most that NumPy can read."""
     _, codec, _, blocks = stored.load(rows.layout, rows.manifest.codes)
-    noise = (
-        np.random.default_rng(0).standard_normal((20, 1, 32), np.float32) @ codec.basis[:, -32:].T
-    )
-    scans = common.race({0: ours}, noise)[0]
-    most, used = parts.nbytes / np.median(seconds) / 1e9, blocks.nbytes / np.median(scans) / 1e9
-    print(f"    a scan of all codes: {common.milliseconds(scans)}, {used:.0f} of {most:.0f} GB/s")
+    pool = make_pool(blocks.view(np.uint8).reshape(len(blocks), -1), make_room())
+    query, parts = project(weights, *codec.for_queries()), np.ones((cores(), 2**27), np.float32)
+    entries, *constants = make_tables(query.components)
+
+    def scan_all(_):
+        for part in np.array_split(np.arange(len(blocks)), len(blocks) // POOL_BLOCKS + 1):
+            pool.blocks[: len(part)] = part
+            scan(pool, 0, 0 * part, query, (entries, *map(np.float32, constants)), cores())
+
+    with ThreadPoolExecutor(cores()) as threads:
+        seconds = common.race({0: lambda _: [*threads.map(np.max, parts)], 1: scan_all}, range(5))
+    most, used = (x.nbytes / np.median(seconds[n]) / 1e9 for n, x in enumerate([parts, blocks]))
+    print(f"    all codes: {common.milliseconds(seconds[1])}, {used:.0f} of {most:.0f} GB/s")
 
 
 def main():
@@ -98,7 +105,7 @@ def main():
             started, rows = time.monotonic(), workload.collection(sets, count, arguments.keep)
             ours, queries, truths = prepare(sets, rows)
             if count >= 10**6:
-                bandwidth(rows, ours)
+                bandwidth(rows, queries["text"][0])
             few = min(1 << round(np.log2(count) / 2), 1024)
             usual = [f"IVF{few},PQ192x4fsr", f"IVF{4 * few},PQ192x4fsr", f"IVF{4 * few},PQ384x4fsr"]
             beside_faiss(rows, ours, queries, truths, arguments.faiss or usual)

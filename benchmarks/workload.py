@@ -1,12 +1,16 @@
 """Realistic collections of any size, and queries for them."""
 
+import os
+import shutil
 import time
+from pathlib import Path
 
 import common  # isort: skip
 
 import numpy as np
 
 from flyrank.core.arrays import unit
+from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.models import source, towers
 from flyrank.core.models.tokenizer import Tokenizer
@@ -104,3 +108,38 @@ def exact_tops(rows, vectors):
 
 def recalls(found, truths):
     return np.array([np.isin(truth, one).mean() for one, truth in zip(found, truths, strict=True)])
+
+
+def clicking(client, text, count=20):
+    """Mark one more result at a time, as the page does: a tick first, and then two for a cross.
+
+    Yields the seconds from each click until its settled ranking, the marks, and that ranking.
+    """
+    random, marks = np.random.default_rng(len(text)), ([], [])
+    with client.live(text=text, k=common.K) as (path, rankings):
+        ranking = common.pipeline.settled(rankings)
+        for click in range(count):
+            shown = [item for item in common.pipeline.items_of(ranking) if item not in marks[0]]
+            marks[click % 3 == 1].append(shown[random.integers(30)])
+            ticks, crosses = ([{"item": item} for item in side] for side in marks)
+            started = time.perf_counter()
+            client.call("PATCH", path, {"positives": ticks, "negatives": crosses})
+            ranking = common.pipeline.settled(rankings, click + 2)
+            yield time.perf_counter() - started, [*map(list, marks)], ranking
+
+
+def index(paths, scratch, device):
+    """flyrank's vectors, and the seconds that the whole command took."""
+    folder, collection = scratch / "photos", scratch / "indexed"
+    for each in (folder, collection):
+        shutil.rmtree(each, ignore_errors=True)
+    folder.mkdir()
+    for number, path in enumerate(paths):
+        (folder / f"{number}.jpg").symlink_to(path.absolute())
+    started = time.perf_counter()
+    common.pipeline.flyrank("index", collection, folder, "--device", device)
+    seconds = time.perf_counter() - started
+    rows = Follower(collection).latest()
+    names = Catalogue(rows.layout).names(rows.items.tolist())
+    numbers = [int(Path(os.fsdecode(names[item].path)).stem) for item in rows.items.tolist()]
+    return rows.vectors[np.argsort(numbers)], seconds

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 from msgspec.structs import replace
 
-from flyrank.core.codes import stored
+from flyrank.core.codes import codec, stored
 from flyrank.core.codes.codec import NO_ROW
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.indexer.coding import update_codes
@@ -62,8 +62,9 @@ def test_codes_of_another_kind_are_passed_over_and_made_again(tmp_path):
     check_blocks(made.add_rows(tmp_path, rows.vectors[:0]))
 
 
-def test_making_codes_takes_no_more_memory_for_more_rows(tmp_path):
+def test_making_codes_takes_no_more_memory_for_more_rows(tmp_path, monkeypatch):
     rows, peaks = made.add_rows(tmp_path, made.embeddings(200_000, 16)[0]), []
+    monkeypatch.setattr(codec, "_MOST_CELLS", 64)  # the cap that 2M rows reach
     for count in (50_000, 200_000):
         tracemalloc.start()
         with update_codes(Rows(rows.layout, replace(rows.manifest, rows=count, codes=None))):

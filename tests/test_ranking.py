@@ -42,8 +42,7 @@ def codes(rows):
 
 
 def projected(codec, weights):
-    projection = codec.projection.view(np.uint16)
-    return project(weights, codec.mean, projection, codec.centres, codec.centre_unit[()])
+    return project(weights, *codec.for_queries())
 
 
 def best_exactly(vectors, weights, limit, excluded=NOTHING):
@@ -152,7 +151,7 @@ def test_a_gpus_blocks_are_settled_on_the_cpu_which_takes_over_if_they_are_too_f
     monkeypatch.setattr(selector, "_search", lambda asked: takeovers.append(1) or search(asked))
     assert recall(selector, directions(rows, 4)) >= 0.99
     assert len(takeovers) == 0
-    monkeypatch.setattr(selecting, "_GPU_BLOCKS", 5)
+    monkeypatch.setattr(selecting, "GPU_BLOCKS", 5)
     assert recall(selector, directions(rows, 4)) >= 0.99
     assert len(takeovers) == 4
 

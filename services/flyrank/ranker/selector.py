@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from flyrank.core.codes.scan_cuda import CudaScanner
 
 _MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
-_GPU_DEPTH = 4.0
-_GPU_BLOCKS = 4096
+GPU_DEPTH = 4.0
+GPU_BLOCKS = 4096
 
 
 class Question(NamedTuple):
@@ -63,9 +63,10 @@ class Selector:
         ]
 
     def select(self, questions: Sequence[Question]) -> list[Answer]:
-        """One question has all cores to itself, and several have one each."""
-        threads = self._cores if len(questions) == 1 else 1
-        each: Callable[..., Iterator[Answer]] = map if len(questions) == 1 else self._threads.map
+        """One question has all cores to itself. Several have one each, unless rows are few."""
+        in_turn = len(questions) == 1 or not self._stored
+        threads = self._cores if in_turn else 1
+        each: Callable[..., Iterator[Answer]] = map if in_turn else self._threads.map
         # Copies, so that the kernels meet one type of array and are compiled once.
         asked = [
             (np.array(weights, np.float32), np.sort(excluded), limit, threads)
@@ -74,7 +75,7 @@ class Selector:
         if not (self._gpu and self._stored):
             return list(each(self._search, asked))
         queries = [project(question[0], *self._codec) for question in asked]
-        found = self._gpu.best_blocks(queries, _GPU_DEPTH, _GPU_BLOCKS)
+        found = self._gpu.best_blocks(queries, GPU_DEPTH, GPU_BLOCKS)
         return list(each(self._search_blocks, asked, queries, found))
 
     def warm_up(self) -> None:
@@ -94,8 +95,7 @@ class Selector:
     def _take_codes(self, taken: stored.Stored) -> None:
         codes, codec, grouping, blocks = taken
         self._codes = blocks.view(np.uint8).reshape(-1, BLOCK_BYTES), codes.rows, *grouping
-        projection = codec.projection.view(np.uint16)
-        self._codec = codec.mean, projection, codec.centres, codec.centre_unit[()]
+        self._codec = codec.for_queries()
         if self._gpu:
             self._gpu.load(taken)
 
@@ -107,7 +107,7 @@ class Selector:
 
     def _search_blocks(self, question: Any, query: Any, found: Any) -> Answer:
         with self._room() as room:
-            given = *found, _GPU_DEPTH
+            given = *found, GPU_DEPTH
             answer, enough = search_blocks(self._rows, question, self._codes, query, given, room)
         return Answer(*answer) if enough else self._search(question)
 

@@ -4,7 +4,7 @@ Both live among the top principal components. A random rotation shares the error
 bits, which also makes its size known for any query (Gao and Long, "RaBitQ").
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,10 +33,10 @@ SCALES, OUTSIDES, CELLS, ROWS = (COLUMNS * BLOCK + 2 * BLOCK * field for field i
 Blocks = NDArray[np.void]
 
 _FIT_ROWS = 32_768
-_ROWS_A_CELL = 1024
+_ROWS_A_CELL = 512  # in larger cells, the few rows of a rare thing can go unnoticed
 _MOST_CELLS = 4096
-_FIT_ROWS_A_CELL = 32
-_CELL_COMPONENTS = 128  # more make no better cells
+_CELL_FIT_ROWS = 131_072
+_CELL_COMPONENTS = 192
 _SKETCH = 32
 _CHUNK = 2048
 
@@ -53,6 +53,10 @@ class Codec(NamedTuple):
     # with a row's part outside them, for each unit of that part's length.
     projection: Halves
     usual_outside: Floats  # 999 rows in 1,000 have less than this length outside the components
+
+    def for_queries(self) -> tuple[Any, ...]:
+        """What `estimates.project` needs, in the types that Numba takes."""
+        return self.mean, self.projection.view(np.uint16), self.centres, self.centre_unit[()]
 
     def encode(self, vectors: Halves, first_row: int) -> Blocks:
         """For whole blocks of rows."""
@@ -104,9 +108,9 @@ def fit(vectors: Halves) -> Codec:
     projection = np.vstack([(basis @ rotation).T, sketch @ directions[:, COMPONENTS:].T])
 
     cells = min(len(vectors) // _ROWS_A_CELL + 1, _MOST_CELLS)
-    chunks = sample(max(_FIT_ROWS, _FIT_ROWS_A_CELL * cells))
+    chunks = sample(min(_CELL_FIT_ROWS, max(_FIT_ROWS, 64 * cells)))
     strongest = basis[:, : len(gains)] * gains
-    seeds = _cluster(np.vstack([(vectors[each] - mean) @ strongest for each in chunks]), cells)
+    seeds = _cluster([(vectors[each] - mean) @ strongest for each in chunks], cells)
     sums, sizes, outsides = np.zeros((cells, len(rotation)), np.float32), np.zeros((cells, 1)), []
     for chunk in chunks:
         principal, outside = _project(vectors[chunk], mean, basis)
@@ -131,13 +135,14 @@ def _project(vectors: Halves, mean: Floats, basis: Floats) -> tuple[Floats, Floa
     return principal, np.sqrt(loss.clip(0))
 
 
-def _cluster(points: Floats, count: int) -> Floats:
+def _cluster(chunks: list[Floats], count: int) -> Floats:
     """Lloyd's k-means."""
-    seeds = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    random, share = np.random.default_rng(0), -(-count // len(chunks))
+    seeds = np.vstack([random.choice(chunk, share, replace=False) for chunk in chunks])
+    seeds = random.choice(seeds, count, replace=False)
     for _ in range(10):
         sums, sizes = np.zeros_like(seeds), np.zeros((count, 1))
-        for start in range(0, len(points), _CHUNK):
-            chunk = points[start : start + _CHUNK]
+        for chunk in chunks:
             _add_to_cells(_nearest(chunk, seeds), chunk, sums, sizes)
         np.divide(sums, sizes, out=seeds, where=sizes > 0)
     return seeds

@@ -19,8 +19,8 @@ from flyrank.core.codes.rescore import exact_scores
 from flyrank.core.simd import F32, I64, Simd, inner, unsigned_at, vectorised
 
 POOL_BLOCKS = 8192
-_LEAST_DEPTH = 2.7
-_MARGIN = 0.7
+_LEAST_DEPTH = 2.6
+_MARGIN = 0.65
 _ROWS_AT_ONCE = 4096
 
 
