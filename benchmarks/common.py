@@ -28,6 +28,7 @@ if "--avx2" in sys.argv:
 
 import numpy as np
 
+del os.environ["OPENBLAS_THREAD_TIMEOUT"]  # flyrank's processes get no such help
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from flyrank.core.runtime.settings import DEFAULT_MODEL

@@ -107,7 +107,8 @@ def main():
             if count >= 10**6:
                 bandwidth(rows, queries["text"][0])
             few = min(1 << round(np.log2(count) / 2), 1024)
-            usual = [f"IVF{few},PQ192x4fsr", f"IVF{4 * few},PQ192x4fsr", f"IVF{4 * few},PQ384x4fsr"]
+            usual = [f"IVF{4 * few},PQ192x4fsr", f"IVF{4 * few},PQ384x4fsr"]
+            usual += [f"IVF{few},PQ192x4fsr"] * (count <= 10**6)
             beside_faiss(rows, ours, queries, truths, arguments.faiss or usual)
             print(f"    ({time.monotonic() - started:.0f} s)", flush=True)
 

@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -180,3 +181,17 @@ def test_a_new_fetcher_does_not_download_what_was_meant_for_the_dead_one(
             )
         assert client.call("GET", f"/v1/queries/{opened['query']}/results")["results"]
     assert len(commons.requests) == 1
+
+
+def test_workers_start_no_blas_threads_to_spin_beside_a_query(tmp_path):
+    script = f"""
+import sys, threadpoolctl
+from flyrank.cli.main import main
+sys.argv = ["flyrank", "run", "trainer", "--collection", {str(tmp_path)!r}]
+try:
+    main()
+finally:
+    print([pool["num_threads"] for pool in threadpoolctl.threadpool_info()])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    assert done.stdout == b"[1]\n", done.stderr

@@ -1,5 +1,6 @@
 """The commands. Each imports its work only when it runs, so that `search` starts quickly."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -107,6 +108,9 @@ def run(
     private: Annotated[bool, Option("--private", hidden=True)] = False,
 ) -> None:
     """Run one process of the pipeline, for a supervisor of your own."""
+    if service != "indexer":
+        # Before NumPy loads. The matrices are small, and an idle BLAS thread spins for 0.1 s.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from flyrank.cli import running
 
     running.run(settings, service, folders or [], listener, private=private)

@@ -36,9 +36,6 @@ def run(
             f"There is no service {service!r}: "
             "choose gateway, fetcher-N, featurizer, trainer, ranker or indexer."
         )
-    if name != "indexer":
-        # Their matrices are small, and idle BLAS threads spin while the next process works.
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     logging.getLogger("flyrank").handlers[0].setFormatter(logging.Formatter(f"{name}: %(message)s"))
     folder = _bus_folder(settings)
     supervised = children.exit_with_parent(lambda: shutil.rmtree(folder, ignore_errors=True))

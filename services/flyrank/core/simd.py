@@ -1,6 +1,5 @@
 """Vector instructions for Numba kernels, where LLVM would not find them by itself."""
 
-import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,20 +7,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
+from flyrank.core import numba_setup  # noqa: F401
 from flyrank.core.runtime.device import cpu_has
 
 I8, I16, I32, I64, F32 = *map(ir.IntType, (8, 16, 32, 64)), ir.FloatType()
 CACHE_LINE = 64
-
-# A query moves from process to process, so threads that spin on when done would slow the next one.
-# Under a millisecond of spinning still keeps each on a core of its own between a model's layers.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-os.environ.setdefault("GOMP_SPINCOUNT", "30000")
-# Left to itself, Numba borrows OpenVINO's copy of TBB, and the pair deadlock at exit.
-config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
 # For kernels that allocate nothing. They skip Numba's reference counts, which are atomic.
 inner = njit(nogil=True, error_model="numpy", _nrt=False)

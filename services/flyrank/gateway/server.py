@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import os
 import signal
 import socket
@@ -42,6 +43,7 @@ async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Pat
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()
         await web.SockSite(runner, listener).start()
+        gc.freeze()  # or a full collection would stall a query now and then
         main = asyncio.current_task()
         assert main
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from flyrank.core import numba_setup  # noqa: F401
 from flyrank.core.arrays import Floats
 from flyrank.trainer.pegasos import Plan
 

@@ -1,5 +1,6 @@
 """The loop that every worker runs around its socket-free service."""
 
+import gc
 import logging
 import os
 import secrets
@@ -73,7 +74,12 @@ def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> No
                 bus.push("featurizer" if to_model else "gateway", message)
 
     threading.excepthook = lambda failure: end_on_bug(failure.exc_value)
+    # Libraries make a million objects that live for ever. Searching them for garbage would slow
+    # the start, and later stall a query now and then.
+    gc.disable()
     service = build(send)
+    gc.freeze()
+    gc.enable()
     with sending:
         bus.wait_for_subscriber()
     queue = _Queue(f"queue_wait_{name.partition('-')[0]}")

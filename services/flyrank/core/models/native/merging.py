@@ -16,7 +16,7 @@ from flyrank.core.models.native.products import product
 
 def merge(tokens: Floats, sizes: Floats, drawn: Floats, count: int) -> list[Floats]:
     """The same three arrays, for `count` fewer tokens. At most half of them can go at once."""
-    kept, gone = _cheapest_pairs(product(tokens, tokens, True), sizes**0.3 * drawn**0.7, count)
+    kept, gone = _cheapest_pairs(product(tokens, tokens, True), np.sqrt(sizes * drawn), count)
     total = sizes[kept] + sizes[gone]
     tokens[kept] += (tokens[gone] - tokens[kept]) * (sizes[gone] / total)[:, None]
     sizes[kept], drawn[kept] = total, drawn[kept] + drawn[gone]

@@ -31,7 +31,8 @@ _MADE_UP_TEXTS = (
 _LEAST_COSINE = 0.97
 _MOST_AWAKE = 0.15  # above this share of neurons, the dense kernel is the quicker
 # Tokens merged in each layer, by depth and tokens. Other shapes are unmeasured, and keep them all.
-_MERGED = {(12, 196): {4: 22, 6: 18, 8: 12, 10: 18}}
+# The counts leave whole tiles. Merging any earlier doubles the error for the worst pictures.
+_MERGED = {(12, 196): {5: 22, 6: 18, 7: 12, 9: 18}}
 
 
 class _Usual(NamedTuple):

@@ -117,6 +117,8 @@ def _apply(layer: Dense, values: Floats, ending: int, threads: int) -> Floats:
 
 def load(folder: Path, kind: TowerKind) -> ImageWeights | TextWeights:
     """The weights stay mapped from their file, so processes share them and start at once."""
+    # Once it has freed a block this large, glibc keeps smaller ones, and layers reuse their pages.
+    np.empty(2**24, np.uint8)
     if kind == "image":
         return storage.load(folder / kind, ImageWeights)
     return storage.load(folder / kind, TextWeights)
