@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 import common  # isort: skip
 
 import numpy as np
+import psutil
 
 from flyrank.core.arrays import unit
 from flyrank.core.collection.catalogue import Catalogue
@@ -63,12 +65,22 @@ def collection(sets, count, folder, *, skewed=False):
         for part in parts:
             path = folder / f"{part[0].name}.npy"
             expand(np.vstack([*map(seeds_of, part)]), count // len(parts), path, in_order=skewed)
-            started = time.perf_counter()
-            common.pipeline.flyrank("import", draft, path, "--model", DEFAULT_MODEL)
-            print(f"imported {count // len(parts):,} rows in {time.perf_counter() - started:.0f} s")
+            print(f"imported {count // len(parts):,} rows in {_import(path, draft)}", flush=True)
             path.unlink()
         draft.rename(made)
     return Follower(made).latest()
+
+
+def _import(path, folder):
+    """Returns its time, and the most memory that no file backed."""
+    command = common.pipeline.command("import", folder, path, "--model", DEFAULT_MODEL)
+    started, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, (held := process.memory_info()).rss - held.shared)
+            time.sleep(0.05)
+    assert process.returncode == 0
+    return f"{time.perf_counter() - started:.0f} s and {peak / 1e6:.0f} MB"
 
 
 def queries(sets, rows):

@@ -27,7 +27,7 @@ def test_vectors_of_an_unnamed_model_take_items_and_vectors_only(save, photos, t
     names = "".join(f"{label}-{row}\n" for row, label in enumerate(labels)).encode()
     collection = tmp_path / "collection"
     flyrank("import", collection, *save(7 * vectors.astype(np.float64), names))
-    assert status(collection)["codes"] == "rotated2"
+    assert status(collection)["codes"] == "cells2"
     with serve(collection) as client:
         found = names_of(client.search(positives=[{"vector": vectors[123].tolist()}]))
         assert found[0] == f"{labels[123]}-123"

@@ -131,6 +131,15 @@ def test_the_triton_scan_matches_its_plain_twin(rows, codes, triton_device):
         np.testing.assert_allclose(reaches, -np.sort(-plain)[:5], atol=tolerance)
 
 
+def test_a_ranker_warms_up_on_a_collection_that_has_no_codes_yet(tmp_path, triton_device):
+    from flyrank.core.codes.scan_cuda import CudaScanner
+
+    few = made.add_rows(tmp_path, made.embeddings(300)[0])
+    selector = Selector(few, CudaScanner(triton_device))
+    selector.warm_up()
+    assert recall(selector, directions(few, 2)) == 1
+
+
 class PlainScanner:
     """What a GPU's scanner returns. Triton's interpreter is too slow for a whole collection."""
 

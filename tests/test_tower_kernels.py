@@ -98,11 +98,13 @@ def test_the_sparse_layer_matches_float32_however_many_neurons_are_awake(
     np.testing.assert_allclose(out - 1 - layer.bias, exact, atol=0.02 + 0.004 * np.abs(exact).max())
 
 
-@given(st.integers(4, 40), st.integers(1, 40), st.integers(1, 30))
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 30))
 def test_products_match_numpys(rows, columns, depth):
     left, right = normal(rows, depth), normal(columns, depth, seed=1)
-    np.testing.assert_allclose(product(left, right, False), left @ right.T, atol=1e-4)
-    np.testing.assert_allclose(product(left, left, True), left @ left.T, atol=1e-4)
+    left[0] *= 1000  # as a few tokens are, in late layers
+    for other, symmetric in ((right, False), (left, True)):
+        lengths = np.outer(*(np.linalg.norm(each, axis=1) for each in (left, other)))
+        assert (np.abs(product(left, other, symmetric) - left @ other.T) < 1e-4 * lengths).all()
 
 
 @given(st.integers(1, 40), st.integers(1, 3), st.sampled_from([4, 72]), st.integers(1, 2))
@@ -112,7 +114,7 @@ def test_a_token_with_a_size_is_attended_to_like_that_many_copies(count, heads, 
     attend(tokens, tokens, sizes.astype("f"), out, received, threads)
     copies = torch.from_numpy(tokens.repeat(sizes, axis=0)).view(-1, 3, heads, depth)
     exact = functional.scaled_dot_product_attention(*copies.permute(1, 2, 0, 3), scale=np.log(2))
-    np.testing.assert_allclose(out.repeat(sizes, 0), exact.transpose(0, 1).flatten(1), atol=1e-3)
+    np.testing.assert_allclose(out.repeat(sizes, 0), exact.transpose(0, 1).flatten(1), atol=5e-3)
     np.testing.assert_allclose(received.sum(axis=1), sizes.sum(), rtol=1e-4)
 
 

@@ -56,11 +56,9 @@ class Selector:
             self._take_codes(self._stored)
 
     def mapped(self) -> list[NDArray[Any]]:
-        return [
-            *([self._stored.blocks] if self._stored else []),
-            self.rows.items,
-            self.rows.vectors,
-        ]
+        """What queries read, the most read first."""
+        codes = [self._stored.blocks] if self._stored else []
+        return [*codes, self.rows.items, self.rows.vectors]
 
     def select(self, questions: Sequence[Question]) -> list[Answer]:
         """One question has all cores to itself. Several have one each, unless rows are few."""

@@ -86,31 +86,20 @@ def by_row(blocks: Blocks, field: str) -> NDArray[np.generic]:
 
 def fit(vectors: Halves) -> Codec:
     random = np.random.default_rng(0)
-
-    def sample(most: int) -> list[Integers]:
-        # Evenly spaced, so that the newest rows, which may be the reason for this fit, count too.
-        chosen = np.linspace(0, len(vectors) - 1, min(len(vectors), most), dtype=np.int64)
-        return np.array_split(chosen, -(-len(chosen) // _CHUNK))
-
-    chunks = sample(_FIT_ROWS)
-    count = sum(map(len, chunks))
-    mean = sum(vectors[each].sum(axis=0, dtype=np.float32) for each in chunks) / np.float32(count)
-    centred = (vectors[each] - mean for each in chunks)
-    scatter = sum((each.T @ each).astype(np.float64) for each in centred)
-    variances, directions = (np.flip(each, -1) for each in np.linalg.eigh(scatter / count))
-    weak = variances[COMPONENTS:].clip(1e-12)
-    sketch = random.choice([-1, 1], (_SKETCH, len(weak))) * np.sqrt(weak / weak.sum() / _SKETCH)
-    basis = directions[:, :COMPONENTS].astype(np.float32)
-    gains = (variances[:_CELL_COMPONENTS] + 0.01 * variances.mean() + 1e-9) ** -0.125
-    gains = gains.astype(np.float32)
+    mean, variances, directions = _principal_components(vectors)
+    basis, weak = directions[:, :COMPONENTS].astype(np.float32), variances[COMPONENTS:].clip(1e-12)
     rotation = np.linalg.qr(random.standard_normal((COMPONENTS, COMPONENTS), np.float32))[0]
     rotation = rotation[: basis.shape[1]]
+    sketch = random.choice([-1, 1], (_SKETCH, len(weak))) * np.sqrt(weak / weak.sum() / _SKETCH)
     projection = np.vstack([(basis @ rotation).T, sketch @ directions[:, COMPONENTS:].T])
 
     cells = min(len(vectors) // _ROWS_A_CELL + 1, _MOST_CELLS)
-    chunks = sample(min(_CELL_FIT_ROWS, max(_FIT_ROWS, 64 * cells)))
+    chunks = _sample(vectors, min(_CELL_FIT_ROWS, max(_FIT_ROWS, 64 * cells)))
+    gains = (variances[:_CELL_COMPONENTS] + 0.01 * variances.mean() + 1e-9) ** -0.125
+    gains = gains.astype(np.float32)
     strongest = basis[:, : len(gains)] * gains
     seeds = _cluster([(vectors[each] - mean) @ strongest for each in chunks], cells)
+
     sums, sizes, outsides = np.zeros((cells, len(rotation)), np.float32), np.zeros((cells, 1)), []
     for chunk in chunks:
         principal, outside = _project(vectors[chunk], mean, basis)
@@ -125,6 +114,22 @@ def fit(vectors: Halves) -> Codec:
         projection=projection.astype(np.float16, order="C"),
         usual_outside=np.asarray(np.quantile(np.concatenate(outsides), 0.999) * 1.02 + 0.005),
     )
+
+
+def _sample(vectors: Halves, most: int) -> list[Integers]:
+    """Evenly spaced, so that the newest rows, which may be the reason for a fit, count too."""
+    chosen = np.linspace(0, len(vectors) - 1, min(len(vectors), most), dtype=np.int64)
+    return np.array_split(chosen, -(-len(chosen) // _CHUNK))
+
+
+def _principal_components(vectors: Halves) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
+    """The mean, then variances and their directions, strongest first."""
+    chunks, count = _sample(vectors, _FIT_ROWS), min(len(vectors), _FIT_ROWS)
+    mean = np.sum([vectors[each].sum(axis=0, dtype=np.float32) for each in chunks], axis=0) / count
+    centred = (vectors[each] - mean for each in chunks)
+    scatter = sum((each.T @ each).astype(np.float64) for each in centred)
+    variances, directions = np.linalg.eigh(scatter / count)
+    return mean, variances[::-1], directions[:, ::-1]
 
 
 def _project(vectors: Halves, mean: Floats, basis: Floats) -> tuple[Floats, Floats]:

@@ -50,7 +50,7 @@ def make_tables(components: Any) -> Any:
         for nibble in range(16):
             entry = np.int32(first * _PAIRS[0, nibble] + second * _PAIRS[1, nibble] + lift)
             tables[pair, nibble] = entry
-            total += entry
+            total += int(entry)
     # The exact entries of a table average 0, so this also takes out the rounding's bias.
     return tables, np.float32(total / 16), unit
 

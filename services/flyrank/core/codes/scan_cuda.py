@@ -71,6 +71,7 @@ class CudaScanner:
     def __init__(self, device: str) -> None:
         self._device = device
         self._name = ""
+        self._codes = torch.empty(0)
         if device != "cpu":
             torch.cuda.set_device(device)
 

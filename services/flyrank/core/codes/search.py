@@ -42,7 +42,7 @@ def search_blocks(rows: Any, question: Any, codes: Any, query: Any, found: Any, 
     (blocks, coded, _, _), (best, reaches, depth) = codes, found
     task, pool = _start(rows, question, coded), make_pool(blocks, room)
     tables, mixed = make_tables(query.components), np.full(len(best), winners.NO_CELL)
-    done = np.int64(0)
+    done: Any = np.int64(0)
     while True:
         bar, end = winners.score_of(task.heap[0]), done
         while end < min(len(best), max(16 * done, len(task.heap) // 2)) and reaches[end] >= bar:

@@ -84,8 +84,7 @@ def pack(weights: Floats, bias: Floats) -> Bytes:
 
 
 @vectorised(types.float32)
-def _quantise_group(simd: Simd, source: Any, target: Any) -> Any:
-    """Write one group of inputs as unsigned bytes, and return their scale."""
+def _scale_group(simd: Simd, source: Any) -> Any:
     builder = simd.builder
     group = simd.load(source, 0, F32, GROUP)
     squares = builder.fmul(group, group)
@@ -95,12 +94,19 @@ def _quantise_group(simd: Simd, source: Any, target: Any) -> Any:
         builder.fmul(simd.reduce(vector, simd.larger), F32(limit**-2))
         for vector, limit in ((by_lane, INPUT_LENGTH), (squares, 127))
     )
-    needed = simd.larger(simd.larger(by_length, by_peak), F32(1e-30))
-    scale = simd.call("llvm.sqrt.f32", F32, needed)
+    return simd.call("llvm.sqrt.f32", F32, simd.larger(simd.larger(by_length, by_peak), F32(1e-30)))
+
+
+@vectorised()
+def _round_group(simd: Simd, source: Any, scale: Any, target: Any) -> None:
+    """Write one group of inputs as unsigned bytes."""
+    builder, group = simd.builder, simd.load(source, 0, F32, GROUP)
     gain = simd.spread(builder.fdiv(F32(1), scale), GROUP)
     shifted = simd.multiply_add(group, gain, filled(group, 128.5))
-    simd.store(builder.fptoui(shifted, ir.VectorType(I8, GROUP)), target, 0)
-    return scale
+    whole = builder.fptosi(shifted, ir.VectorType(I32, GROUP))
+    for name, bound in (("smax", 0), ("smin", 255)):  # never reached, but they allow quick packing
+        whole = simd.call(f"llvm.{name}.v{GROUP}i32", whole.type, whole, filled(whole, bound))
+    simd.store(builder.trunc(whole, ir.VectorType(I8, GROUP)), target, 0)
 
 
 def _add_products(simd: Simd, inputs: Any, weights: Any, lanes: Any) -> Any:
@@ -202,9 +208,11 @@ def _quantise(values: Any, layer: Any) -> Any:
     for row in range(len(values)):
         tile, token = divmod(row, TOKENS)
         _map_row(values[row], layer, mapped)
+        for group in range(groups):  # a loop of its own, so that the square roots overlap
+            scales[tile, group, token] = _scale_group(mapped, group * GROUP)
         for group in range(groups):
             code = ((tile * groups + group) * TOKENS + token) * GROUP
-            scales[tile, group, token] = _quantise_group(mapped, group * GROUP, codes, code)
+            _round_group(mapped, group * GROUP, scales[tile, group, token], codes, code)
     return codes, scales
 
 

@@ -27,21 +27,21 @@ def merge(tokens: Floats, sizes: Floats, drawn: Floats, count: int) -> list[Floa
 def _cheapest_pairs(products: Any, importance: Any, count: int) -> Any:
     total = len(products)
     squares, lightness = np.empty(total, np.float32), np.empty(total, np.float32)
-    for token in range(total):
-        squares[token], lightness[token] = products[token, token], 1 / importance[token]
+    for each in range(total):
+        squares[each], lightness[each] = products[each, each], 1 / importance[each]
     taken, pairs = np.zeros(total, np.bool_), np.empty((2, count), np.int64)
     # A token's cheapest partner is looked for only when its cost so far is the least of all.
     costs, partners = np.full(total, -np.inf, np.float32), np.full(total, -1)
     for pair in range(count):
-        token = costs.argmin()
+        token = int(costs.argmin())
         while partners[token] < 0 or taken[partners[token]]:
             costs[token] = np.inf
             for other in range(total):
                 distance = squares[token] + squares[other] - 2 * products[token, other]
                 cost = distance / (lightness[token] + lightness[other])
-                if cost < costs[token] and other != token and not taken[other]:
+                if not (cost >= costs[token] or other == token or taken[other]):  # NaN ends it too
                     costs[token], partners[token] = cost, other
-            token = costs.argmin()
+            token = int(costs.argmin())
         pairs[0, pair], pairs[1, pair] = token, partners[token]
         for each in pairs[:, pair]:
             taken[each], costs[each] = True, np.inf

@@ -77,8 +77,8 @@ class _Packer:
 
     def image(self, spec: ModelSpec) -> ImageWeights:
         embeddings, layers = self._tower.embeddings, self._tower.encoder.layers
-        patches, bias = _arrays(embeddings.patch_embedding)
-        patches = patches.transpose(0, 2, 3, 1) / np.array(spec.deviation, np.float32)
+        weights, bias = _arrays(embeddings.patch_embedding)
+        patches: Any = weights.transpose(0, 2, 3, 1) / np.array(spec.deviation, np.float32)
         positions = embeddings.position_embedding.weight.numpy()
         merged = _MERGED.get((len(layers), len(positions)), {})
         return ImageWeights(
@@ -141,7 +141,8 @@ class _Packer:
         )
 
     def _mlp(self, mlp: Any, norm: Any) -> Mlp:
-        widen = self._dense(*(_padded(each, 0, 64) for each in _arrays(mlp.fc1)), norm, norm)
+        weights, bias = (_padded(each, 0, 64) for each in _arrays(mlp.fc1))
+        widen = self._dense(weights, bias, norm, norm)
         weights, bias = _arrays(mlp.fc2)
         if self._usual[mlp.fc1].awake <= _MOST_AWAKE:
             return Mlp(widen, sparse.pack(_padded(weights, 1, 64), bias))

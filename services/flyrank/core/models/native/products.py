@@ -1,56 +1,108 @@
-"""Small float32 matrix products, on the calling thread. A panel is 16 columns, row after row."""
+"""Small matrix products in int16, on the calling thread.
+
+Two neighbours along the depth share a 32-bit pair. A panel is 16 columns of pairs, row after row.
+"""
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit
 
-from flyrank.core.simd import F32, Simd, vectorised, zeros
+from flyrank.core.simd import F32, I16, I32, Simd, inner, vectorised, zeros
 
 PANEL = 16
 ROWS = 4
+LONGEST = 32_000  # two rows of this length cannot overflow 32 bits
 
 
 @vectorised()
 def multiply_tile(
-    simd: Simd, left: Any, row_stride: Any, stride: Any, panel: Any, depth: Any, out: Any
+    simd: Simd,
+    left: Any,
+    row_stride: Any,
+    stride: Any,
+    row_units: Any,
+    panel: Any,
+    units: Any,
+    depth: Any,
+    out: Any,
 ) -> None:
     """Four rows of `left` times a panel. `stride` steps along a row, so it may lie transposed."""
     builder = simd.builder
-    sums = [simd.variable(zeros(F32, PANEL)) for _ in range(ROWS)]
+    sums = {(row, half): simd.variable(zeros(I32, 8)) for row in range(ROWS) for half in (0, 8)}
     with simd.loop(depth) as step:
-        right = simd.load(simd.at(panel, step, PANEL), 0, F32, PANEL)
         here = simd.at(left, builder.mul(step, stride))
-        for row, total in enumerate(sums):
-            value = simd.repeat(simd.load(simd.at(here, row_stride, row), 0, F32, 1), PANEL)
-            simd.update(total, simd.multiply_add, value, right)
-    for row, total in enumerate(sums):
-        simd.store(builder.load(total), out, row * PANEL)
+        for (row, half), total in sums.items():
+            pair = simd.repeat(simd.load(simd.at(here, row_stride, row), 0, I32, 1), 8)
+            right = simd.load(simd.at(panel, step, PANEL), half, I16, 16)
+            products = simd.call("llvm.x86.avx2.pmadd.wd", pair.type, simd.view(pair, I16), right)
+            simd.update(total, builder.add, products)
+    for (row, half), total in sums.items():
+        row_unit = simd.repeat(simd.load(row_units, row, F32, 1), 8)
+        unit = builder.fmul(row_unit, simd.load(units, half, F32, 8))
+        reals = builder.sitofp(builder.load(total), ir.VectorType(F32, 8))
+        simd.store(builder.fmul(reals, unit), out, row * PANEL + half)
+
+
+@njit(nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+def _round_rows(matrix: Any, first: int, width: int, words: Any, units: Any) -> None:
+    start = np.uint64(first)  # unsigned, or Numba's check for negative indices stops vectorising
+    for row in range(len(matrix)):
+        squares = np.float32(1e-30)
+        for index in range(np.uint64(width)):
+            squares += matrix[row, start + index] * matrix[row, start + index]
+        units[row] = np.sqrt(squares) * np.float32(1 / LONGEST)
+    for row in range(len(matrix)):
+        gain = np.float32(1) / units[row]
+        for index in range(np.uint64(width)):
+            words[row, index] = np.int32(np.rint(matrix[row, start + index] * gain))
 
 
 @njit(nogil=True)
-def as_panel(matrix: Any, first_row: int, first_column: int, panel: Any) -> None:
-    """Transpose up to 16 rows of a matrix into a panel."""
-    for lane in range(min(PANEL, len(matrix) - first_row)):
-        row = matrix[first_row + lane, first_column:]
+def as_pairs(matrix: Any, first: int, width: int) -> Any:
+    """Some columns as pairs, and each row's unit. Rows of zeros follow, to fill any panel."""
+    words = np.zeros((len(matrix) + PANEL, width + width % 2), np.int16)
+    units = np.zeros(len(words), np.float32)
+    _round_rows(matrix, first, width, words, units)
+    return words.view(np.int32), units
+
+
+@inner
+def as_panel(pairs: Any, first_row: int, panel: Any) -> None:
+    for lane in range(PANEL):
         for index in range(len(panel)):
-            panel[index, lane] = row[index]
+            panel[index, lane] = pairs[np.uint64(first_row + lane), index]
 
 
 @njit(cache=True, nogil=True)
 def product(left: Any, right: Any, symmetric: bool) -> Any:
-    """`left @ right.T`, for at least four rows. If it is `symmetric`, half is only copied."""
-    rows, depth = left.shape
-    out = np.empty((rows, len(right)), np.float32)
-    panel, tile = np.zeros((depth, PANEL), np.float32), np.empty((ROWS, PANEL), np.float32)
+    """`left @ right.T`, to about four digits. If it is `symmetric`, half is only copied."""
+    rows, row_units = as_pairs(left, np.int64(0), left.shape[1])
+    columns, units = (rows, row_units) if symmetric else as_pairs(right, np.int64(0), left.shape[1])
+    depth, out = rows.shape[1], np.empty((len(left), len(right)), np.float32)
+    panel, tile = np.empty((depth, PANEL), np.int32), np.empty((ROWS, PANEL), np.float32)
     for column in range(0, len(right), PANEL):
-        as_panel(right, column, 0, panel)
-        for start in range(column if symmetric else 0, rows, ROWS):
-            first = min(start, rows - ROWS)
-            multiply_tile(left, first * depth, depth, 1, panel, 0, depth, tile, 0)
-            for row in range(ROWS):
+        as_panel(columns, column, panel)
+        for first in range(column if symmetric else 0, len(left), ROWS):
+            multiply_tile(
+                rows,
+                first * depth,
+                depth,
+                1,
+                row_units,
+                first,
+                panel,
+                0,
+                units,
+                column,
+                depth,
+                tile,
+                0,
+            )
+            for row in range(first, min(first + ROWS, len(left))):
                 for lane in range(min(PANEL, len(right) - column)):
-                    out[first + row, column + lane] = tile[row, lane]
+                    out[row, column + lane] = tile[row - first, lane]
                     if symmetric:
-                        out[column + lane, first + row] = tile[row, lane]
+                        out[column + lane, row] = tile[row - first, lane]
     return out
