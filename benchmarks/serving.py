@@ -31,6 +31,11 @@ def run(*command, **environment):
     subprocess.run(command, capture_output=True, check=True, env=os.environ | environment)
 
 
+def after_pause(client, text, seconds):
+    time.sleep(seconds)
+    return common.seconds_of(client.search, text=text)
+
+
 def starting(collection):
     theirs, ours, firsts = [], [], []
     for text in workload.TEXTS[:6]:
@@ -41,7 +46,7 @@ def starting(collection):
         with pipeline.serve(collection) as client:
             first = common.seconds_of(client.search, text=text)
             ours.append(time.perf_counter() - started)
-            later = np.median([common.seconds_of(client.search, text=text) for _ in range(9)])
+            later = np.median([after_pause(client, text, 0.2) for _ in range(5)])
             firsts.append((first, later))
     report("serve until its first answer", {"transformers": theirs[1:], "flyrank": ours[1:]})
     print("    first query {:.1f} ms, later ones {:.1f} ms".format(*1000 * np.median(firsts, 0)))
@@ -113,8 +118,7 @@ def latencies(client, pause):
     """Of texts and of clicks, at a pace that leaves the indexer room to work."""
     words, marks = [], []
     for text in workload.TEXTS:
-        time.sleep(pause)
-        words.append(common.seconds_of(client.search, text=text))
+        words.append(after_pause(client, text, pause))
         for seconds, _, _ in workload.clicking(client, text, 3):
             marks.append(seconds)
             time.sleep(pause)
@@ -125,10 +129,10 @@ def while_indexing(collection, photos, scratch):
     copy = shutil.copytree(collection, scratch / "growing")
     with pipeline.serve(copy) as client:
         client.wait_until_indexed()
-        idle = latencies(client, 0.25)
+        idle = latencies(client, 0.15)
     with pipeline.serve(copy, photos) as client:
         pipeline.wait_for(lambda: (client.status()["indexing"] or {}).get("done"), "indexing")
-        busy, progress, held = latencies(client, 0.25), client.status()["indexing"], memory(client)
+        busy, progress, held = latencies(client, 0.15), client.status()["indexing"], memory(client)
         assert progress["running"], "the folder has too few photos to outlast the queries"
     print(f"p95 while indexing {progress['per_second']:.1f} pictures a second, in {held:.0f} MB")
     for kind, before, during in zip(("text", "click"), idle, busy, strict=True):
@@ -149,6 +153,8 @@ def main():
             texts(client, matrix)
             clicks(client, matrix)
             command_line(collection)
+            idle = [1000 * after_pause(client, "a lake", pause) for pause in (90, 0.2, 0.2, 0.2)]
+            print(f"after 90 s idle: {idle[0]:.1f} ms, and then {np.median(idle[1:]):.1f} ms")
             print(f"memory: {(held := memory(client)):.0f} MB", flush=True)
         while_indexing(collection, arguments.photos, scratch)
         if arguments.more_rows:
