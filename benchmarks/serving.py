@@ -85,7 +85,7 @@ def clicks(client, matrix):
             started = time.perf_counter()
             examples = np.vstack([matrix[np.array(ticks + crosses) - 1], pool])
             labels = np.arange(len(examples)) < len(ticks)
-            # The paper's batch SVM. A loose tolerance makes it quicker, and ranks no worse.
+            # The paper's batch SVM, with a loose tolerance that makes it quicker.
             svm = LinearSVC(C=0.25, class_weight="balanced", dual=True, tol=0.1).fit(
                 examples, labels
             )
