@@ -1,9 +1,7 @@
 import logging
 import os
-import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,9 +45,6 @@ class Indexer(Service[Job]):
 
     def _run(self, collection: Path, folders: Sequence[Path]) -> None:
         os.nice(19)  # inherited by the model's threads and the decoders
-        if sys.platform == "linux":  # a query then takes the core at once, as if it were idle
-            with suppress(OSError):
-                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         problem = None
         try:
             given = [check_folder(folder, collection) for folder in folders]
