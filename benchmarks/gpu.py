@@ -3,6 +3,7 @@
 import common  # isort: skip
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from flyrank.core.codes import stored
 from flyrank.core.codes.estimates import project
 from flyrank.core.codes.scan_cuda import CudaScanner
 from flyrank.core.runtime.device import cores
-from flyrank.ranker.selector import GPU_BLOCKS, GPU_DEPTH, Question, Selector
+from flyrank.ranker.selector import GPU_BLOCKS, GPU_DEPTH, Selector
 from flyrank.trainer.learner import Learner
 from flyrank.trainer.pegasos_cuda import CudaSolver
 from flyrank.trainer.recipes import POOL_ROWS, Lesson
@@ -25,16 +26,12 @@ def show(title, seconds):
 
 
 def ranking(rows, sets, device, count):
-    selector = Selector(rows, CudaScanner(device))
+    ours = partial(workload.top_rows, Selector(rows, CudaScanner(device)))
     matrix = torch.from_numpy(np.array(rows.vectors)).to(device)
     mixed = np.random.default_rng(0).permutation(
         np.vstack([*workload.queries(sets, rows).values()])
     )
     queries = mixed[: 16 * count]
-
-    def ours(batch):
-        answers = selector.select([Question(each, np.empty(0, np.int64), K) for each in batch])
-        return [answer.rows for answer in answers]
 
     def plain(batch):
         return (torch.from_numpy(batch).to(matrix) @ matrix.T).topk(K).indices.cpu()

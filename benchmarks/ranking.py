@@ -5,6 +5,7 @@ import faiss_rival  # isort: skip  (first, so that its threads keep their own se
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -16,21 +17,14 @@ from flyrank.core.codes.shortlist import POOL_BLOCKS, make_pool, make_room
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.device import cores
 from flyrank.indexer import coding
-from flyrank.ranker.selector import Question
 from flyrank.ranker.service import warm_selector
 from support import made
-
-NOTHING = np.empty(0, np.int64)
 
 
 def prepare(sets, rows):
     """flyrank's search, the queries and their true tops. Prints the recall."""
-    selector, queries = warm_selector(rows, "cpu"), workload.queries(sets, rows)
-
-    def ours(batch):
-        answers = selector.select([Question(each, NOTHING, common.K) for each in batch])
-        return [answer.rows for answer in answers]
-
+    ours = partial(workload.top_rows, warm_selector(rows, "cpu"))
+    queries = workload.queries(sets, rows)
     tops = workload.exact_tops(rows, np.vstack([*queries.values()]))
     truths = dict(
         zip(queries, np.split(tops, np.cumsum([*map(len, queries.values())])), strict=False)

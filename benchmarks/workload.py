@@ -17,6 +17,7 @@ from flyrank.core.collection.rows import Follower
 from flyrank.core.models import source, towers
 from flyrank.core.models.tokenizer import Tokenizer
 from flyrank.core.runtime.settings import DEFAULT_MODEL
+from flyrank.ranker.selector import Question
 from flyrank.trainer.learner import Learner
 from flyrank.trainer.pegasos_cpu import CpuSolver
 from flyrank.trainer.recipes import POOL_ROWS, Lesson
@@ -105,6 +106,11 @@ def queries(sets, rows):
         "SVM": np.array([weights.vector for weights in learner.learn(lessons)]),
         "image": np.vstack([own, *(each.vectors[HELD_OUT] for each in sets)], dtype=np.float32),
     }
+
+
+def top_rows(selector, batch):
+    answers = selector.select([Question(each, np.empty(0, np.int64), common.K) for each in batch])
+    return [answer.rows for answer in answers]
 
 
 def exact_tops(rows, vectors):

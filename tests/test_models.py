@@ -58,6 +58,25 @@ def test_so_do_the_towers_for_other_cpus(spec, check, tiny_model, tmp_path):
 
 
 @pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")
+def test_kernels_that_fail_their_trial_give_way_to_openvino(spec, check, tiny_model, tmp_path):
+    script = """
+        import sys
+        from pathlib import Path
+        from flyrank.core.models import converted, source
+        from flyrank.core.models.native import packing
+
+        packing._LEAST_COSINE = 2
+        converted._convert(source.describe(sys.argv[1]), *map(Path, sys.argv[1:]), "avx2")
+    """
+    subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script), tiny_model, tmp_path], check=True
+    )
+    for kind in ("image", "text"):
+        assert (tmp_path / f"{kind}.xml").exists()
+        check(CpuTower(tmp_path, kind, 1), kind)
+
+
+@pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")
 def test_an_x86_cpu_runs_the_kernels_and_not_their_fallback(spec):
     assert not list(towers.prepare(spec, "cpu").glob("*.xml"))
 

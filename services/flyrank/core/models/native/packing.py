@@ -4,6 +4,8 @@ A few made-up inputs show each channel's usual level and spread, and which layer
 only improves rounding and speed: nothing is clipped, so no real input can fall out of range.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +33,7 @@ _MADE_UP_TEXTS = (
 _LEAST_COSINE = 0.97
 _MOST_AWAKE = 0.15  # above this share of neurons, the dense kernel is the quicker
 # Tokens merged in each layer, by depth and tokens. Other shapes are unmeasured, and keep them all.
-# The counts leave whole tiles. Merging any earlier doubles the error for the worst pictures.
+# The counts leave whole tiles. Merging earlier takes the worst pictures to a cosine of 0.98.
 _MERGED = {(12, 196): {5: 22, 6: 18, 7: 12, 9: 18}}
 
 
@@ -57,10 +59,12 @@ def pack(model: Any, spec: ModelSpec, kind: TowerKind, folder: Path) -> bool:
         tokenizer = Tokenizer(folder, spec.text_length)
         probes = np.stack([tokenizer(text)[0] for text in _MADE_UP_TEXTS])
     packer = _Packer(tower)
-    exact = unit(make_module(model, spec, kind)(torch.from_numpy(probes)).numpy())
+    with packer.watching():
+        exact = unit(make_module(model, spec, kind)(torch.from_numpy(probes)).numpy())
     storage.save(packer.image(spec) if kind == "image" else packer.text(), folder / kind)
     # Only some models and CPUs have been measured, so each pair is tried before it is trusted.
-    found = unit(np.stack([load(folder, kind).embed(probe, cores()) for probe in probes]))
+    packed = load(folder, kind)
+    found = unit(np.stack([packed.embed(probe, cores()) for probe in probes]))
     return bool((found * exact).sum(axis=1).mean() >= _LEAST_COSINE)
 
 
@@ -71,9 +75,15 @@ class _Packer:
         self._tower = tower
         self._heads = tower.config.num_attention_heads
         self._usual: dict[Any, _Usual] = {}
-        for module in tower.modules():
-            if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
-                module.register_forward_hook(self._watch)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """The hooks go again, because OpenVINO may trace the same modules next."""
+        with ExitStack() as hooks:
+            for module in self._tower.modules():
+                if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
+                    hooks.callback(module.register_forward_hook(self._watch).remove)
+            yield
 
     def image(self, spec: ModelSpec) -> ImageWeights:
         embeddings, layers = self._tower.embeddings, self._tower.encoder.layers
