@@ -158,6 +158,6 @@ def index(paths, scratch, device):
     common.pipeline.flyrank("index", collection, folder, "--device", device)
     seconds = time.perf_counter() - started
     rows = Follower(collection).latest()
-    names = Catalogue(rows.layout).names(rows.items.tolist())
+    names = Catalogue(rows.layout).places(rows.items.tolist())
     numbers = [int(Path(os.fsdecode(names[item].path)).stem) for item in rows.items.tolist()]
     return rows.vectors[np.argsort(numbers)], seconds

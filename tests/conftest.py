@@ -1,6 +1,8 @@
 import os
 import shutil
+import subprocess
 
+import pillow_heif
 import pytest
 from hypothesis import settings
 
@@ -15,6 +17,7 @@ if not HAS_GPU:
 for name in [name for name in os.environ if name.startswith("FLYRANK_")]:
     del os.environ[name]
 
+pillow_heif.register_heif_opener()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -52,6 +55,32 @@ def indexed(tmp_path_factory, tiny_model, photos):
 @pytest.fixture
 def collection(indexed, tmp_path):
     return shutil.copytree(indexed, tmp_path / "collection")
+
+
+@pytest.fixture
+def index(tmp_path, tiny_model):
+    def run(*arguments, into="collection", **options):
+        return flyrank("index", tmp_path / into, *arguments, "--model", tiny_model, **options)
+
+    return run
+
+
+@pytest.fixture
+def mount():
+    """Mounts a small disk in memory, where the tests have the right to."""
+    mounted = []
+
+    def run(folder, size="4m"):
+        folder.mkdir(exist_ok=True)
+        command = ["mount", "-t", "tmpfs", "-o", f"size={size}", "none", folder]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            pytest.skip("mounting needs root")
+        mounted.append(folder)
+        return folder
+
+    yield run
+    for folder in mounted:
+        subprocess.run(["umount", "--lazy", folder], capture_output=True, check=False)
 
 
 @pytest.fixture(scope="session")

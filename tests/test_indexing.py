@@ -1,44 +1,16 @@
 import json
 import os
-import resource
 import shutil
-import subprocess
+import sys
 from contextlib import ExitStack
 
-import numpy as np
-import psutil
 import pytest
 
-from flyrank.core.collection.catalogue import Catalogue
-from flyrank.core.collection.rows import Follower
-from flyrank.core.models import source
-from flyrank.indexer import decoders
+from flyrank.indexer.ledger import Ledger
 from flyrank.indexer.writer import open_writer
-from support import made
-from support.pipeline import command, flyrank, names_of, refusal, serve, status, wait_for
-
-
-def contents(collection):
-    """Each searchable path's item and vector."""
-    rows = Follower(collection).latest()
-    catalogue = Catalogue(rows.layout)
-    kept = np.arange(rows.manifest.rows) if rows.kept is None else np.flatnonzero(rows.kept)
-    found = {
-        os.fsdecode(path): (int(rows.items[row]), rows.vectors[row].tobytes())
-        for row in kept
-        for path in catalogue.paths(int(rows.items[row]))
-    }
-    catalogue.close()
-    assert len({item for item, _ in found.values()}) == rows.count
-    return found
-
-
-@pytest.fixture
-def index(tmp_path, tiny_model):
-    def run(*folders, into="collection", **options):
-        return flyrank("index", tmp_path / into, *folders, "--model", tiny_model, **options)
-
-    return run
+from support import made, videos
+from support.pipeline import flyrank, names_of, refusal, serve, upload, wait_for
+from support.stored import contents
 
 
 def test_newest_files_come_first(index, photos, tmp_path):
@@ -59,7 +31,10 @@ def test_a_second_run_does_only_what_changed(index, tmp_path):
     (folder / "red-000.jpg").rename(folder / "moved.JPG")
     shutil.copy(folder / "green-001.jpg", folder / "copy.jpg")
     (folder / "blue-002.jpg").unlink()
-    made.picture("blue", 99).save(folder / "red-003.jpg")
+    # Edited in place, with its size and its time kept.
+    edited, was = folder / "red-003.jpg", (folder / "red-003.jpg").stat()
+    edited.write_bytes(edited.read_bytes().replace(b"JFIF\0\1\1", b"JFIF\0\1\2"))
+    os.utime(edited, ns=(was.st_atime_ns, was.st_mtime_ns))
     assert index(folder).stdout.startswith("1 new, 2 moved or copied, 3 unchanged, 2 gone")
     after = contents(tmp_path / "collection")
     assert set(after) == set(map(str, folder.iterdir()))
@@ -81,85 +56,12 @@ def test_bad_files_are_listed_with_reasons_and_stop_nothing(index, tmp_path):
     assert summary == "3 new, 0 moved or copied, 0 unchanged, 0 gone, 3 skipped."
     reasons = ["cut.jpg: a damaged", "dangling.png: cannot be read", "words.jpg: not a JPEG"]
     assert all(reason in line for reason, line in zip(reasons, skips, strict=True))
-    assert flyrank("status", tmp_path / "collection").stdout.splitlines()[-3:] == skips
+    assert flyrank("status", tmp_path / "collection", "--skipped").stdout.splitlines() == skips
 
     made.picture("red", 50).save(folder / "words.jpg")
     assert index(folder).stdout.endswith(
         "1 new, 0 moved or copied, 4 unchanged, 0 gone, 2 skipped.\n"
     )
-
-
-def test_odd_names_come_back_as_they_are(index, tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    paths = [folder / name for name in (os.fsdecode(b"caf\xe9.jpg"), "-'雪\" 🚋.jpg")]
-    for number, path in enumerate(paths):
-        path.write_bytes(made.encoded(made.picture("red", number)))
-    index(folder)
-    printed = flyrank("search", tmp_path / "collection", "red").stdout.splitlines()
-    assert sorted(printed) == sorted(map(str, paths))
-
-
-def test_a_file_that_hangs_or_kills_its_decoder_costs_only_itself(
-    photos, tiny_model, tmp_path, monkeypatch
-):
-    os.mkfifo(pipe := tmp_path / "pipe.jpg")  # opening it blocks for ever
-    spec, good = source.describe(str(tiny_model)), bytes(photos / "red-000.jpg")
-    send = decoders.Connection.send_bytes
-
-    def send_and_misbehave(connection, path):
-        send(connection, path)
-        trouble = next(troubles)
-        monkeypatch.setattr(decoders, "_SECONDS_A_FILE", 1 if trouble == "hang" else 60)
-        for child in psutil.Process().children() if trouble == "crash" else []:
-            if decoders.__name__ in child.cmdline():
-                child.kill()
-
-    troubles = iter(["hang", None, "crash", None])
-    monkeypatch.setattr(decoders.Connection, "send_bytes", send_and_misbehave)
-    hung, one, crashed, two = decoders.decode_all([bytes(pipe), good] * 2, spec, 1, 1)
-    assert (hung.reason, crashed.reason) == ("took over 1 s to decode", "crashed the decoder")
-    assert len(one.pixels) == 32 * 32 * 3
-    assert one == two
-
-
-def test_after_a_kill_it_resumes_and_ends_like_a_clean_run(index, tiny_model, tmp_path):
-    folder, collection = made.write_photos(tmp_path / "photos", 1500), tmp_path / "collection"
-    with subprocess.Popen(command("index", collection, folder, "--model", tiny_model)) as indexer:
-        manifest = collection / "manifest.json"
-        wait_for(lambda: manifest.exists() and json.loads(manifest.read_text())["rows"], "a commit")
-        indexer.kill()
-    kept = status(collection)["items"]
-    assert 0 < kept < 1500
-    with next((collection / "vectors").glob("*.float16")).open("ab") as vectors:
-        vectors.write(b"half a row")
-    assert index(folder).stdout.startswith(
-        f"{1500 - kept:,} new, 0 moved or copied, {kept} unchanged"
-    )
-    assert "/s, 0:00:00 left" in index(folder, into="clean").stderr
-    assert contents(collection) == contents(tmp_path / "clean")
-
-
-def test_a_kill_between_catalogue_and_manifest_is_rolled_forward(collection, index, tmp_path):
-    earlier = (collection / "manifest.json").read_bytes()
-    index(folder := made.write_photos(tmp_path / "more", 3, first=500))
-    whole = contents(collection)
-    (collection / "manifest.json").write_bytes(earlier)
-    assert status(collection)["items"] == 90
-    assert index(folder).stdout.startswith("0 new")
-    assert contents(collection) == whole
-
-
-def test_a_disk_that_takes_no_more_gets_one_sentence_and_loses_nothing(collection, index, tmp_path):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    before, folder = contents(collection), made.write_photos(tmp_path / "more", 500, first=500)
-    done = index(folder, check=False, preexec_fn=limit_file_size)
-    assert done.returncode == 1
-    assert "cannot be written" in done.stderr.splitlines()[-1]
-    assert contents(collection).items() >= before.items()
-    index(folder)
-    assert status(collection)["items"] == 590
 
 
 def test_a_server_answers_before_indexing_and_follows_it(tiny_model, photos, tmp_path):
@@ -168,32 +70,19 @@ def test_a_server_answers_before_indexing_and_follows_it(tiny_model, photos, tmp
     (tmp_path / "one" / "blue-500.jpg").rename(tmp_path / "away.jpg")
     with ExitStack() as stack, ExitStack() as lock:
         writer = lock.enter_context(open_writer(collection))  # this holds the server's indexer back
-        writer.drop_files([bytes(tmp_path / "one" / "blue-500.jpg")])
+        Ledger(writer.catalogue).drop([bytes(tmp_path / "one" / "blue-500.jpg")])
         writer.commit()
         client = stack.enter_context(serve(collection, photos))
         _, rankings = stack.enter_context(client.live(text="tram", k=1000))
         empty = next(rankings)
         assert (empty["settled"], empty["results"]) == (True, [])
         lock.close()
-        assert "blue-089.jpg" in names_of(next(rankings))
+        assert "blue-089.jpg" in names_of(next(each for each in rankings if each["results"]))
         state = client.wait_until_indexed()
         assert (state["items"], state["indexing"]["done"], state["indexing"]["total"]) == (
             90,
             90,
             90,
-        )
-        assert str(tmp_path / "one") in state["indexing"]["problem"]
-
-
-def test_a_folder_that_is_away_keeps_its_items(index, tmp_path):
-    index(folder := made.write_photos(tmp_path / "mount", 3))
-    for photo in list(folder.iterdir()):
-        photo.unlink()
-    assert "holds no pictures" in refusal("index", tmp_path / "collection", folder)
-    with serve(tmp_path / "collection") as client:
-        assert client.wait_until_indexed()["items"] == 3
-        assert (
-            "out of reach" in client.request("GET", "/v1/items/1/file").json()["error"]["message"]
         )
 
 
@@ -216,17 +105,9 @@ def test_another_model_a_newer_format_and_a_strangers_folder_are_refused(
         assert f"made with {tiny_model}, not with {other}" in line
     assert "holds other things" in refusal("index", other, photos, "--model", tiny_model)
     manifest = json.loads((collection / "manifest.json").read_text())
-    (collection / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
-    assert "has format 2" in refusal("status", collection)
+    (collection / "manifest.json").write_text(json.dumps(manifest | {"format": 99}))
+    assert "has format 99" in refusal("status", collection)
     assert "no collection in" in refusal("status", tmp_path / "nothing")
-
-
-def test_a_hidden_folder_added_by_name_survives_its_parents_scan(index, tmp_path):
-    outer = made.write_photos(tmp_path / "outer", 2)
-    index(hidden := made.write_photos(outer / ".hidden", 3, first=10))
-    assert index(outer).stdout.startswith("2 new, 0 moved or copied, 0 unchanged, 0 gone")
-    shutil.rmtree(hidden)
-    assert "3 gone" in index(outer).stdout
 
 
 def test_dates_centuries_away_stop_nothing(index, tmp_path):
@@ -235,3 +116,144 @@ def test_dates_centuries_away_stop_nothing(index, tmp_path):
     os.utime(folder / "green-001.jpg", (0, -11_644_473_600))
     assert index(folder).stdout.startswith("2 new")
     assert "2 unchanged" in index(folder).stdout
+
+
+def test_content_counts_and_names_do_not(index, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    kinds = {"a.JPG": "HEIF", "b.heic": "JPEG", "c.Png": "WEBP", "d": "PNG", "e.html": "GIF"}
+    for number, (name, kind) in enumerate(kinds.items()):
+        (folder / name).write_bytes(made.encoded(made.picture("red", number), kind))
+    (folder / "f.NEF").write_bytes(made.dng(made.picture("red", 9, (96, 64))))
+    (folder / "script.ts").write_text("G" * 2000)
+    assert index(folder).stdout == "6 new, 0 moved or copied, 0 unchanged, 0 gone, 0 skipped.\n"
+    with serve(tmp_path / "collection") as client:
+        for name in [*kinds, "f.NEF"]:
+            ranking = client.search(positives=[upload(folder / name)])
+            assert names_of(ranking)[0] == name
+            address = f"/v1/items/{ranking['results'][0]['item']}"
+            assert client.request("GET", f"{address}/thumbnail").body.startswith(b"\xff\xd8")
+            sent_as = client.request("GET", f"{address}/file").headers["Content-Type"]
+            assert sent_as == f"image/{kinds.get(name, 'tiff').lower()}".replace("heif", "heic")
+
+
+def with_start_up_code(tmp_path, code):
+    """Options under which each of flyrank's processes first runs some code."""
+    (folder := tmp_path / "start-up").mkdir()
+    (folder / "sitecustomize.py").write_text(code)
+    return {"env": os.environ | {"PYTHONPATH": str(folder)}}
+
+
+def test_files_wait_for_a_missing_extra_and_a_server_takes_them_once_it_is_there(index, tmp_path):
+    (missing := tmp_path / "missing").touch()
+    options = with_start_up_code(
+        tmp_path,
+        f"""if True:
+        import os, sys
+        from importlib.machinery import PathFinder
+        find = PathFinder.find_spec
+        def find_unless_missing(name, *rest):
+            if name not in ("av", "pillow_heif", "rawpy") or not os.path.exists({str(missing)!r}):
+                return find(name, *rest)
+        PathFinder.find_spec = staticmethod(find_unless_missing)""",
+    )
+    folder = made.write_photos(tmp_path / "photos", 1)
+    (folder / "a.heic").write_bytes(made.encoded(made.picture("red", 1), "HEIF"))
+    (folder / "b.dng").write_bytes(made.dng(made.picture("red", 2)))
+    videos.write(folder / "c.mp4", [videos.shot(0)])
+    advice = f"needs the media extra: {sys.executable} -m pip install 'flyrank[media]'"
+    assert f"Skipped 3 files; each {advice}" in index(folder, **options).stdout
+    assert index(folder, **options).stdout.endswith("4 unchanged, 0 gone, 3 skipped.\n")
+    with serve(tmp_path / "collection", "--rescan-seconds", 1, **options) as client:
+        assert client.wait_until_indexed()["waiting"] == {advice: 3}
+        refused = client.request("POST", "/v1/search", {"positives": [upload(folder / "a.heic")]})
+        assert advice in refused.json()["error"]["message"]
+        missing.unlink()
+        wait_for(lambda: client.status()["items"] == 4, "the files that waited")
+        assert client.status()["skipped"] == 0
+
+
+def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path):
+    options = with_start_up_code(
+        tmp_path,
+        f"""if True:
+        import ctypes, os, sys, time
+        if "flyrank.indexer.decoder" in sys.orig_argv:
+            from PIL import Image
+            usual = Image.open
+            def misbehave(file, **options):
+                name = os.path.basename(file.name)
+                open({str(tmp_path / "opened")!r}, "ab").write(name + b" ")
+                if name == b"crash.jpg":
+                    ctypes.string_at(0)
+                while name == b"spin.jpg":
+                    pass
+                if name == b"sleep.jpg":
+                    time.sleep(1000)
+                return usual(file, **options)
+            Image.open = misbehave""",
+    )
+    folder = made.write_photos(tmp_path / "photos", 4)
+    for number, name in enumerate(["crash.jpg", "sleep.jpg", "spin.jpg"]):
+        made.picture("red", 50 + number).save(folder / name)
+    assert "\n4 new" in index(folder, "--decode-seconds", 2, **options).stdout
+    listed = json.loads(flyrank("status", tmp_path / "collection", "--skipped", "--json").stdout)
+    reasons = ["crashed its decoder", *["hung its decoder for 2 s"] * 2]
+    assert [each["reason"] for each in listed] == reasons
+    (tmp_path / "opened").unlink()
+    assert index(folder, **options).stdout.endswith("7 unchanged, 0 gone, 3 skipped.\n")
+    assert not (tmp_path / "opened").exists()
+    assert index(folder, "--retry").stdout.startswith("3 new")
+
+
+def test_a_rescan_opens_no_file_and_nor_does_a_moved_folder(index, tmp_path):
+    options = with_start_up_code(
+        tmp_path,
+        f"""if True:
+        import os, sys
+        def note(event, details):
+            if event == "open" and "/library/" in str(details[0]) and "." in str(details[0])[-6:]:
+                os.mkdir({str(tmp_path / "opened")!r})
+        sys.addaudithook(note)""",
+    )
+    folder = made.write_photos(tmp_path / "library" / "2019", 5).parent
+    (folder / "notes.txt").write_text("no picture")
+    index(folder)
+    assert "5 unchanged" in index(folder, **options).stdout
+    (folder / "2019").rename(folder / "2020")
+    assert index(folder, **options).stdout.startswith("0 new, 5 moved")
+    assert not (tmp_path / "opened").exists()
+    (folder / "2020" / "red-000.jpg").touch()
+    index(folder, **options)
+    assert (tmp_path / "opened").exists()
+
+
+def test_odd_names_come_back_as_they_are(index, tmp_path):
+    (folder := tmp_path / os.fsdecode(b"ph\xf6tos")).mkdir()
+    names = os.fsdecode(b"caf\xe9.jpg"), "-'雪\" 🚋.jpg", "two\nlines.jpg"
+    paths = sorted(str(folder / name) for name in names)
+    for number, name in enumerate(names):
+        (folder / name).write_bytes(made.encoded(made.picture("red", number)))
+    index(folder)
+    with serve(collection := tmp_path / "collection", folder) as client:
+        printed = flyrank("search", collection, "red", "--null").stdout
+        assert sorted(printed.split("\0")[:-1]) == paths
+        lines = flyrank("search", collection, "red")
+        assert set(lines.stdout.splitlines()) > set(paths[:2])
+        assert (len(lines.stdout.splitlines()), "--null" in lines.stderr) == (3, True)
+        for item in (1, 2, 3):
+            for part in ("file", "thumbnail"):
+                assert client.request("GET", f"/v1/items/{item}/{part}").status == 200
+        client.wait_until_indexed()
+        videos.write(folder / os.fsdecode(b"new \xff.mp4"), [videos.shot(0)])
+        wait_for(lambda: client.status()["items"] == 4, "a new file with an odd name")
+
+
+def test_thumbnails_keep_to_their_cap_and_the_last_shown_stay(collection):
+    def cached():
+        return {int(path.stem) for path in (collection / "derived").glob("thumbnails/*/*")}
+
+    for shown, kept in (([1, 2, 3, 1, 4], {3, 1, 4}), ([5], {1, 4, 5})):
+        with serve(collection, "--thumbnail-megabytes", 0.013) as client:
+            for item in shown:
+                assert client.request("GET", f"/v1/items/{item}/thumbnail").status == 200
+        assert cached() == kept

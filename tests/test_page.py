@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import made
+from support import made, videos
 from support.pipeline import frozen, names_of, serve, wait_for
 
 expect.set_options(timeout=30_000)
@@ -100,3 +100,22 @@ def test_it_searches_while_indexing_shows_how_far_and_keeps_names_as_text(
             expect(page.get_by_role("img", name=name)).to_be_visible()
             assert page.get_by_role("img").count() == 2
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+def test_a_moment_shows_its_times_plays_from_there_and_is_marked_offline(page, index, tmp_path):
+    (folder := tmp_path / "archive").mkdir()
+    shots = [(videos.BLACK, 65), (videos.shot(0), 30)]
+    videos.write(folder / "reel.webm", videos.frames_of(shots, 2), "vp9.webm", rate=2)
+    index(folder)
+    with serve(tmp_path / "collection") as client:
+        page.goto(client.link)
+        page.get_by_role("searchbox").fill("red")
+        expect(page.get_by_role("listitem")).to_have_text("1:05\u20131:35")
+        with page.expect_popup() as opened:
+            page.get_by_role("link").click()
+        player = opened.value.locator("video")
+        wait_for(lambda: player.evaluate("video => video.readyState >= 2"), "the video")
+        assert 65 <= player.evaluate("video => video.currentTime") < 95
+        folder.rename(tmp_path / "away")
+        expect(page.get_by_role("listitem")).to_contain_text("offline")
+        expect(page.get_by_role("alert")).to_contain_text("1 file offline")

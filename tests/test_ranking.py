@@ -18,8 +18,7 @@ from flyrank.core.codes.scan_cpu import make_tables, scan
 from flyrank.core.codes.search import search_exactly
 from flyrank.core.codes.shortlist import make_pool, make_room
 from flyrank.core.codes.winners import NO_CELL
-from flyrank.core.collection.manifest import pack_removed
-from flyrank.core.collection.rows import Rows
+from flyrank.core.collection.rows import Rows, pack_removed
 from flyrank.core.runtime.device import OnGpuIfPossible
 from flyrank.ranker import selector as selecting
 from flyrank.ranker.selector import Question, Selector

@@ -191,6 +191,7 @@ sys.argv = ["flyrank", "run", "trainer", "--collection", {str(tmp_path)!r}]
 try:
     main()
 finally:
+    import numpy
     print([pool["num_threads"] for pool in threadpoolctl.threadpool_info()])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)

@@ -1,6 +1,6 @@
 """The bodies of the HTTP API. docs/api.md explains them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -10,6 +10,9 @@ MAX_BODY_BYTES = 256 * 2**20
 
 ItemId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=1, le=MAX_K)]
+Kind = Literal["photo", "video", "vector"]
+Cell = bool | int | float | str
+ColumnType = Literal["boolean", "integer", "number", "date", "text"]
 Budget = Annotated[float, Meta(gt=0, le=86_400)]
 
 
@@ -64,8 +67,11 @@ class Result(Struct, frozen=True, omit_defaults=True):
     item: int
     path: str
     score: float
-    signature: str | None = None  # opens the item's thumbnail and file; an import has neither
+    signature: str | None = None  # opens the item's thumbnail and file, if it has them
     path_bytes: bytes | None = None  # only for a path that is not UTF-8
+    start: float | None = None  # a moment's, in seconds
+    end: float | None = None
+    offline: bool = False
 
 
 class FailedExample(Struct, frozen=True):
@@ -102,6 +108,16 @@ class Item(Struct, frozen=True):
     path: str
     paths: list[str]
     signature: str | None
+    path_bytes: bytes | None
+    start: float | None
+    end: float | None
+    offline: bool
+    kind: Kind
+    width: int | None
+    height: int | None
+    file_bytes: int | None
+    date: str | None  # ISO 8601, from a bare year down to seconds
+    columns: dict[str, Cell]
 
 
 class ItemVector(Struct, frozen=True):
@@ -118,6 +134,7 @@ class Indexing(Struct, frozen=True):
     per_second: float | None = None
     seconds_left: float | None = None
     problem: str | None = None
+    moments: int = 0  # new ones; a long video is only one of the files
 
 
 class Worker(Struct, frozen=True):
@@ -125,10 +142,21 @@ class Worker(Struct, frozen=True):
     device: str
 
 
+class Offline(Struct, frozen=True):
+    """A folder or file that is out of reach. Its items stay."""
+
+    path: str
+    reason: str
+    files: int
+
+
 class Status(Struct, frozen=True):
     items: int
     skipped: int
+    waiting: dict[str, int]  # how many of the skipped files need an extra, by what to do about it
     folders: list[str]
+    offline: list[Offline]
+    columns: dict[str, ColumnType]
     model: str | None
     dimension: int
     codes: str

@@ -28,6 +28,8 @@ class Decode(Job, frozen=True):
 
 class MakeThumbnail(Job, frozen=True):
     path: bytes
+    start: int | None = None  # a moment's, in milliseconds
+    seekable: bool = True
 
 
 class EmbedPixels(Job, frozen=True):

@@ -3,13 +3,14 @@
 import io
 import json
 import os
+import struct
 
 import numpy as np
 from PIL import Image
 
 from flyrank.core.arrays import unit
 from flyrank.core.collection.rows import Follower
-from flyrank.indexer import writer
+from flyrank.indexer import storage, writer
 
 COLOURS = {"red": (210, 40, 40), "green": (40, 190, 60), "blue": (40, 60, 210)}
 WORDS = ["<pad>", "<eos>", "<unk>", *COLOURS, "tram", "snow", "dog"]
@@ -25,6 +26,36 @@ def encoded(image, kind="JPEG", **options):
     file = io.BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
+
+
+def stored_as(upright, orientation):
+    """What a camera stores under an EXIF orientation: where its first row and column belong."""
+    pixels = np.asarray(upright)
+    pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+    pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+    return Image.fromarray(pixels.swapaxes(0, 1) if orientation > 4 else pixels)
+
+
+def dng(image, orientation=1, preview=True):
+    """Its sensor data is the picture's negative, so that a test can tell which part was read."""
+    import tifffile
+
+    version, colour_filter = (50706, "B", 4, (1, 4, 0, 0)), (33422, "B", 4, (0, 1, 1, 2))
+    camera = [version, (271, "s", 0, "Make"), (272, "s", 0, "Model"), (274, "H", 1, orientation)]
+    sensor = (255 - np.asarray(image.convert("L"), np.uint16)) * 257
+    file, options = io.BytesIO(), {"metadata": None}
+    with tifffile.TiffWriter(file) as tiff:
+        first = {"subfiletype": 1, "subifds": 1 + preview, "datetime": "2011:02:03 04:05:06"}
+        tiff.write(np.zeros((16, 24, 3), np.uint8), extratags=camera, **first, **options)
+        pattern = [(33421, "H", 2, (2, 2)), colour_filter]
+        tiff.write(sensor, photometric="cfa", subfiletype=0, extratags=pattern, **options)
+        if preview:
+            # tifffile has no JPEG encoder of its own, so the tag is corrected afterwards.
+            jpeg = {"compression": "zlib", "photometric": "rgb", "rowsperstrip": image.height}
+            shape = {"shape": (image.height, image.width, 3), "dtype": np.uint8}
+            tiff.write(iter([encoded(image)]), subfiletype=1, **shape, **jpeg, **options)
+    zlib, jpeg = (struct.pack("<HHIH", 259, 3, 1, method) for method in (8, 7))
+    return file.getvalue().replace(zlib, jpeg)
 
 
 def write_photos(folder, count, first=0):
@@ -51,11 +82,12 @@ def embeddings(rows, dimension=128, classes=20, seed=0, noise=1.0):
 
 def add_rows(folder, vectors):
     """Append to a collection, made if need be, and return its new generation."""
-    writer.create(folder, None, vectors.shape[1])
+    storage.create(folder, None, vectors.shape[1])
     with writer.open_writer(folder) as open_writer:
         start = open_writer.manifest.rows
         names = [b"%d" % row for row in range(start, start + len(vectors))]
-        open_writer.add_items(names, vectors.astype(np.float16), names)
+        items = [writer.NewItem(name, name=name) for name in names]
+        open_writer.add_items(items, vectors.astype(np.float16))
         open_writer.commit()
     return Follower(folder).latest()
 

@@ -1,6 +1,7 @@
 """`flyrank search`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,7 @@ class Asked(NamedTuple):
     k: int
 
 
-def search(settings: Settings, asked: Asked, *, as_json: bool) -> None:
+def search(settings: Settings, asked: Asked, *, as_json: bool, null: bool) -> None:
     query = _make_query(asked)
     sides = ("positives", asked.like), ("negatives", asked.unlike)
     names = {f"{side}[{n}]": name for side, given in sides for n, name in enumerate(given)}
@@ -45,11 +46,29 @@ def search(settings: Settings, asked: Asked, *, as_json: bool) -> None:
         _warn(note)
     if not ranking.settled:
         _warn(f"The budget ran out, with {ranking.examples.pending} examples still to come.")
-    for result in ranking.results:
-        if sys.stdout.isatty():
-            print(printable(result.path))
-        else:
-            sys.stdout.buffer.write((result.path_bytes or result.path.encode()) + b"\n")
+    if null:
+        paths = dict.fromkeys(each.path_bytes or each.path.encode() for each in ranking.results)
+        sys.stdout.buffer.writelines(path + b"\0" for path in paths)
+    else:
+        sys.stdout.buffer.writelines(_line(result) for result in ranking.results)
+    if offline := sum(result.offline for result in ranking.results):
+        _warn(f"{offline:,} of these are offline; `flyrank status` says where.")
+
+
+def _line(result: api.Result) -> bytes:
+    path = result.path_bytes or result.path.encode()
+    if sys.stdout.isatty():
+        path = printable(result.path).encode()
+    elif re.search(rb"[\n\r\t]", path):  # they would pass for further results, or for times
+        _warn(f"{result.path} is printed with escapes; --null and --json give it as it is.")
+        path = printable(result.path).encode()
+    times = [_clock(time) for time in (result.start, result.end) if time is not None]
+    return b"\t".join([path, *times]) + b"\n"
+
+
+def _clock(seconds: float) -> bytes:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return b"%d:%02d:%06.3f" % (*divmod(minutes, 60), milliseconds / 1000)
 
 
 def _ask(settings: Settings, query: api.Query) -> api.Ranking:

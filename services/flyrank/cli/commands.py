@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from flyrank.cli.options import ALL, with_settings
-from flyrank.core.runtime.settings import Settings
+from flyrank.core.runtime.settings import Settings, variable
+from flyrank.indexer.survey import Request
 from flyrank_protocol.api import MAX_K
 
 app = typer.Typer(
@@ -19,8 +20,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_INDEXING = "sample_seconds", "decode_seconds"
+_SERVING = "host", "port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"
+
+
+def _globs(name: str, description: str) -> Any:
+    return Option(metavar="GLOB", envvar=variable(name), help=description)
+
+
 Folders = Annotated[list[Path] | None, Argument(metavar="[FOLDER]...", show_default=False)]
+Exclude = Annotated[list[str] | None, _globs("exclude", "Leave these out, now and from now on.")]
+Include = Annotated[list[str] | None, _globs("include", "Take these, even if hidden or excluded.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Column = Annotated[str | None, Option(metavar="NAME", show_default=False)]
+Encoding = Annotated[str, Option(help="Of the text file, such as cp1252 or utf-16.")]
 
 
 @app.command()
@@ -28,42 +41,104 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 def serve(
     settings: Settings,
     folders: Folders = None,
+    exclude: Exclude = None,
+    include: Include = None,
     samples: Annotated[
         bool, Option("--samples", help="Serve a few sample photos, in a collection of their own.")
     ] = False,
 ) -> None:
-    """Serve the web page and the API, and index the folders meanwhile."""
+    """Serve the web page and the API, and keep the folders indexed meanwhile."""
     from flyrank.cli import serving
 
-    serving.serve(settings, folders or [], samples=samples)
+    serving.serve(settings, Request.of(folders, exclude, include), samples=samples)
 
 
 @app.command()
-@with_settings("collection", "model", "device")
+@with_settings("collection", "model", "device", *_INDEXING)
 def index(
-    settings: Settings, folders: Annotated[list[Path], Argument(metavar="FOLDER...")]
+    settings: Settings,
+    folders: Folders = None,
+    exclude: Exclude = None,
+    include: Include = None,
+    retry: Annotated[bool, Option("--retry", help="Try the skipped files again.")] = False,
 ) -> None:
-    """Add folders to the collection, or bring them up to date."""
-    from flyrank.cli import writing
+    """Add folders to the collection, or bring them up to date. With none, all that it has."""
+    from flyrank.cli import indexing
 
-    writing.index(settings, folders)
+    indexing.index(settings, Request.of(folders, exclude, include, retry))
+
+
+@app.command()
+@with_settings("collection")
+def forget(settings: Settings, folder: Annotated[Path, Argument(metavar="FOLDER")]) -> None:
+    """Remove a folder from the collection, and free its space. The files are not touched."""
+    from flyrank.cli import indexing
+
+    indexing.forget(settings, folder)
 
 
 @app.command("import")
 @with_settings("collection", "model")
 def import_vectors(
     settings: Settings,
-    vectors: Annotated[Path, Argument(metavar="VECTORS.npy")],
-    names: Annotated[Path | None, Option(help="A UTF-8 file with one name a line.")] = None,
+    vectors: Annotated[
+        Path, Argument(metavar="VECTORS", help="A .npy or Parquet file, or a folder of them.")
+    ],
+    names: Annotated[Path | None, Option(help="A text file with one name a line.")] = None,
+    root: Annotated[
+        Path | None, Option(help="The names are paths in this folder, and get thumbnails.")
+    ] = None,
+    vector_column: Column = None,
+    name_column: Column = None,
+    encoding: Encoding = "utf-8",
 ) -> None:
     """Add vectors made elsewhere. With --model, text and images can search them."""
-    from flyrank.cli import writing
+    from flyrank.cli import exchanging
+    from flyrank.indexer.exchange.sources import Wanted
 
-    writing.import_vectors(settings, vectors, names)
+    wanted = Wanted(vectors, names, root, vector_column, name_column, encoding)
+    exchanging.import_vectors(settings, wanted)
 
 
 @app.command()
-@with_settings(*(name for name in ALL if name not in ("bus", "host", "port", "idle_seconds")))
+@with_settings("collection")
+def annotate(
+    settings: Settings,
+    table: Annotated[Path, Argument(metavar="CATALOGUE.csv")],
+    root: Annotated[Path | None, Option(help="The folder that its paths start from.")] = None,
+    path_column: Column = None,
+    date_column: Column = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, Option(help="For dates like 01/02/2024.")
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, Option(help="For numbers like 1.234.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Attach your own columns to files, by path. A date column overrides the files' dates."""
+    from flyrank.cli import exchanging
+    from flyrank.indexer.exchange.sheets import Hints
+
+    hints = Hints(path_column, date_column, date_order, decimal, encoding)
+    exchanging.annotate(settings, table, root, hints)
+
+
+@app.command()
+@with_settings("collection")
+def dump(
+    settings: Settings,
+    output: Annotated[Path, Argument(metavar="FILE.parquet")],
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write every item's vector, path and metadata as Parquet, which `import` reads back."""
+    from flyrank.cli import exchanging
+
+    exchanging.dump(settings, output, force=force)
+
+
+@app.command()
+@with_settings(*(name for name in ALL if name not in ("bus", *_SERVING, *_INDEXING)))
 def search(
     settings: Settings,
     text: Annotated[str | None, Argument(metavar="[TEXT]", show_default=False)] = None,
@@ -79,21 +154,28 @@ def search(
     ] = None,
     k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many results.")] = 100,
     as_json: AsJson = False,
+    null: Annotated[
+        bool, Option("--null", "-0", help="Print each path once and end it with NUL, for xargs -0.")
+    ] = False,
 ) -> None:
-    """Print the best matches, one path a line. With no server running, starts a private one."""
+    """Print the best matches, one a line. With no server running, starts a private one."""
     from flyrank.cli import asking
 
     query = asking.Asked(text, like or [], unlike or [], web, budget, k)
-    asking.search(settings, query, as_json=as_json)
+    asking.search(settings, query, as_json=as_json, null=null)
 
 
 @app.command()
 @with_settings("collection")
-def status(settings: Settings, as_json: AsJson = False) -> None:
-    """Describe the collection, its skipped files, and its server if one runs."""
+def status(
+    settings: Settings,
+    skipped: Annotated[bool, Option("--skipped", help="List the skipped files instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Describe the collection, and its server if one runs."""
     from flyrank.cli import describing
 
-    describing.status(settings, as_json=as_json)
+    (describing.skipped if skipped else describing.status)(settings, as_json=as_json)
 
 
 @app.command()
@@ -104,6 +186,8 @@ def run(
         str, Argument(help="gateway, fetcher-N, featurizer, trainer, ranker or indexer.")
     ],
     folders: Folders = None,
+    exclude: Exclude = None,
+    include: Include = None,
     listener: Annotated[int | None, Option(hidden=True)] = None,
     private: Annotated[bool, Option("--private", hidden=True)] = False,
 ) -> None:
@@ -113,4 +197,4 @@ def run(
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from flyrank.cli import running
 
-    running.run(settings, service, folders or [], listener, private=private)
+    running.run(settings, service, Request.of(folders, exclude, include), listener, private=private)

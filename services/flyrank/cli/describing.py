@@ -1,34 +1,42 @@
 """`flyrank status`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 
 import msgspec
 
 from flyrank.cli.terminal import printable
 from flyrank.core import files
-from flyrank.core.collection.catalogue import Catalogue
-from flyrank.core.collection.rows import Follower
+from flyrank.core.collection.catalogue import Catalogue, Skipped
+from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime.settings import Settings
-from flyrank_protocol.client import Client, find_server
+from flyrank.indexer import storage
+from flyrank_protocol import api
+
+_MOST_OFFLINE = 10
 
 
 def status(settings: Settings, *, as_json: bool) -> None:
+    from flyrank.core.collection.rows import Follower
+    from flyrank_protocol.client import Client, find_server
+
+    storage.upgraded(settings.collection)
     rows = Follower(settings.collection).latest()
     server = find_server(settings.collection)
     with closing(Catalogue(rows.layout)) as catalogue:
-        state = Client(server).status() if server else catalogue.status(rows)
-        skipped = catalogue.skipped()
+        state = Client(server).status() if server else catalogue.status(rows.manifest, rows.count)
     if as_json:
         print(msgspec.json.encode(state).decode())
         return
     facts = [
         ("collection", files.readable(bytes(settings.collection))),
         ("items", f"{state.items:,}"),
-        ("skipped", f"{state.skipped:,}"),
+        ("skipped", f"{state.skipped:,}" + "; --skipped lists them" * bool(state.skipped)),
+        *(("waiting", f"{counted(n, 'file')}; each {why}") for why, n in state.waiting.items()),
         ("model", f"{state.model or 'unnamed'}, {state.dimension} dimensions"),
         ("codes", state.codes),
         *(("folder", folder) for folder in state.folders),
+        *(("column", f"{name} ({column_type})") for name, column_type in state.columns.items()),
         ("server", server.url if server else "not running"),
         *((name, f"pid {each.pid}, {each.device}") for name, each in sorted(state.workers.items())),
     ]
@@ -38,9 +46,33 @@ def status(settings: Settings, *, as_json: bool) -> None:
         facts.append(("problem", indexing.problem))
     for name, value in facts:
         print(f"{name:<12}{printable(value)}")
-    print_skipped(skipped)
+    print_offline(state.offline)
 
 
-def print_skipped(skipped: Iterable[tuple[bytes, str]]) -> None:
-    for path, reason in skipped:
+def skipped(settings: Settings, *, as_json: bool) -> None:
+    storage.upgraded(settings.collection)
+    with closing(Catalogue(Layout(settings.collection))) as catalogue:
+        if as_json:
+            found = [
+                {"path": files.readable(p), "reason": why} for p, why, _ in catalogue.skipped()
+            ]
+            print(msgspec.json.encode(found).decode())
+        else:
+            print_skipped(catalogue.skipped())
+
+
+def print_skipped(skipped: Iterable[Skipped]) -> None:
+    for path, reason, _ in skipped:
         print(printable(f"Skipped {files.readable(path)}: {reason}"))
+
+
+def print_offline(offline: Sequence[api.Offline]) -> None:
+    for each in offline[:_MOST_OFFLINE]:
+        kept = f"{counted(each.files, 'file')} kept, until it is back or you `flyrank forget` it"
+        print(printable(f"Offline: {each.path} {each.reason}; {kept}."))
+    if rest := offline[_MOST_OFFLINE:]:
+        print(f"Offline: {len(rest):,} more, which `flyrank status --json` lists.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

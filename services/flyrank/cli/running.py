@@ -8,7 +8,6 @@ import re
 import shutil
 import socket
 import stat
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +17,7 @@ from flyrank.core import files
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, run_worker
+from flyrank.indexer.survey import Request
 from flyrank_protocol.errors import BadInput, FlyrankError
 from flyrank_protocol.sockets import Bus
 
@@ -25,7 +25,7 @@ from flyrank_protocol.sockets import Bus
 def run(
     settings: Settings,
     service: str,
-    folders: Sequence[Path],
+    request: Request,
     listener: int | None,
     *,
     private: bool,
@@ -45,14 +45,14 @@ def run(
 
     try:
         if not supervised:
-            _check_collection(settings, name)
+            _check_collection(settings, name, request)
         # A second bind to an ipc path succeeds, and quietly takes the first one's place.
         with files.lock(folder / f"{name}.lock", already_running):
             bus = Bus(folder, name)
             if name == "gateway":
                 _run_gateway(settings, bus, listener, folder if private else settings.collection)
             else:
-                run_worker(name, bus, lambda send: _build(name, settings, send, folders))
+                run_worker(name, bus, lambda send: _build(name, settings, send, request))
     except (FlyrankError, OSError) as error:
         if not supervised:
             raise
@@ -61,10 +61,13 @@ def run(
         os._exit(REFUSED)
 
 
-def _check_collection(settings: Settings, name: str) -> None:
+def _check_collection(settings: Settings, name: str, request: Request) -> None:
     from flyrank.indexer import matching
 
-    (matching.open_or_create if name == "indexer" else matching.open_existing)(settings)
+    if name == "indexer":
+        matching.open_for_request(settings, request)
+    else:
+        matching.open_existing(settings)
 
 
 def _run_gateway(settings: Settings, bus: Bus, listener: int | None, home: Path) -> None:
@@ -77,7 +80,7 @@ def _run_gateway(settings: Settings, bus: Bus, listener: int | None, home: Path)
         asyncio.run(serve(settings, bus, socket.socket(fileno=listener), home))
 
 
-def _build(name: str, settings: Settings, send: Send, folders: Sequence[Path]) -> Service[Any]:
+def _build(name: str, settings: Settings, send: Send, request: Request) -> Service[Any]:
     """Each process imports only its own libraries."""
     match name:
         case "featurizer":
@@ -95,7 +98,7 @@ def _build(name: str, settings: Settings, send: Send, folders: Sequence[Path]) -
         case "indexer":
             from flyrank.indexer.service import Indexer
 
-            return Indexer(settings, send, folders)
+            return Indexer(settings, send, request)
         case _:
             from flyrank.fetcher.service import Fetcher
 

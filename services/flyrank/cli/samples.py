@@ -33,8 +33,8 @@ def copy_samples(folder: Path) -> None:
         shutil.copy2(Path(package.origin).with_name("data") / name, folder)
 
 
-def with_samples(settings: Settings) -> tuple[Settings, list[Path]]:
+def with_samples(settings: Settings) -> tuple[Settings, Path]:
     """Beside the user's collection, so that the two never mix."""
     home = settings.collection.with_name(f"{settings.collection.name}-samples")
     copy_samples(home / "photos")
-    return replace(settings, collection=home / "collection"), [home / "photos"]
+    return replace(settings, collection=home / "collection"), home / "photos"

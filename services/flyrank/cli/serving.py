@@ -2,49 +2,44 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from flyrank.cli.samples import with_samples
 from flyrank.cli.supervisor import claim_collection, listen, supervise
-from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer import matching
-from flyrank.indexer.folders import check_folder
+from flyrank.indexer.folders import locate
+from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Announcement
 from flyrank_protocol.errors import BadInput
 
 
-def serve(settings: Settings, folders: Sequence[Path], *, samples: bool) -> None:
+def serve(settings: Settings, request: Request, *, samples: bool) -> None:
     # Set outright, because a shell starts background jobs with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if samples:
-        if folders:
+        if request.folders:
             raise BadInput(
                 "Give either folders or --samples: samples stay in their own collection."
             )
-        settings, folders = with_samples(settings)
+        settings, folder = with_samples(settings)
+        request = request._replace(folders=[locate(folder)])
     with suppress(KeyboardInterrupt):
-        roots = [check_folder(folder, settings.collection) for folder in folders]
         device = choose_device(settings.device)
         with listen(settings) as listener:
-            spec = (
-                matching.open_for_pictures(settings)
-                if roots
-                else matching.open_or_create(settings).model
-            )
+            spec = matching.open_for_request(settings, request)
             # Damage is said once here, and not by each process that meets it.
-            Catalogue(Follower(settings.collection).latest().layout).close()
+            Follower(settings.collection)
             with claim_collection(settings):
                 _prepare(spec, device)
-                with supervise(settings, listener, roots) as supervisor:
+                with supervise(settings, listener, request) as supervisor:
                     print(f"Search at {supervisor.wait_until_ready().link}", flush=True)
                     while True:
                         supervisor.tend()

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from flyrank.core import files
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
+from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Announcement
 from flyrank_protocol.client import find_server
 from flyrank_protocol.errors import BadInput, Unavailable
@@ -120,20 +121,28 @@ class Supervisor:
 
 @contextmanager
 def supervise(
-    settings: Settings, listener: socket.socket, folders: Sequence[bytes] | None
+    settings: Settings, listener: socket.socket, request: Request | None
 ) -> Iterator[Supervisor]:
-    """With `folders` None, a private server: no indexer, and no trace in the collection."""
+    """With no request, a private server: no indexer, and no trace in the collection."""
     with tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus:
         # The listener is held here, so that a new gateway has the same port and loses no client.
         gateway = _Child(["--listener", str(listener.fileno())], (listener.fileno(),))
         plan = {name: _Child([]) for name in settings.workers} | {"gateway": gateway}
-        if folders is None:
+        if request is None:
             gateway.arguments.append("--private")
         else:
-            plan["indexer"] = _Child([os.fsdecode(folder) for folder in folders])
-        home = Path(bus) if folders is None else settings.collection
+            plan["indexer"] = _Child(_as_arguments(request))
+        home = Path(bus) if request is None else settings.collection
         supervisor = Supervisor(replace(settings, bus=Path(bus)), plan, home)
         try:
             yield supervisor
         finally:
             supervisor.stop()
+
+
+def _as_arguments(request: Request) -> list[str]:
+    return [
+        *(f"--exclude={glob}" for glob in request.exclude),
+        *(f"--include={glob}" for glob in request.include),
+        *map(os.fsdecode, request.folders),
+    ]

@@ -2,7 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -11,24 +12,23 @@ def open_private(path: Path, mode: Literal["wb", "ab"]) -> BinaryIO:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def write_all(file: BinaryIO, data: bytes) -> None:
-    """An unbuffered file on a disk that is filling up may take only a part, with no error."""
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
-
-
 def make_durable(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
 
 
 def replace(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """After a crash at any moment, the file holds all of its old content or all of the new."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
     try:
         with open_private(draft, "wb") as file:
-            file.write(content)
+            yield file
             make_durable(file)
         draft.replace(path)
     finally:
@@ -58,3 +58,9 @@ def lock(path: Path, if_taken: Callable[[], None]) -> BinaryIO:
 def readable(path: bytes) -> str:
     """A path as text, with any bytes that are not UTF-8 spelled out."""
     return path.decode(errors="backslashreplace")
+
+
+def as_text(path: bytes) -> tuple[str, bytes | None]:
+    """A path's readable form, and its bytes too where that form does not give them back."""
+    text = readable(path)
+    return text, None if text.encode() == path else path

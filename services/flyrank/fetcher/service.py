@@ -3,10 +3,11 @@ import io
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.media import pictures
+from flyrank.core.media import formats, photos
+from flyrank.core.media.picture import Picture
 from flyrank.core.runtime.device import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, end_on_bug, timed
@@ -78,13 +79,22 @@ class Fetcher(Service[Fetch]):
     def _decode(self, job: Fetch, data: bytes) -> None:
         assert self._spec
         with timed("decode", job):
-            pixels = pictures.model_pixels(io.BytesIO(data), self._spec)
+            pixels = photos.for_model(io.BytesIO(data), self._spec).model_pixels(self._spec)
         self._send(EmbedPixels(job=job.job, seconds=job.seconds, pixels=pixels))
 
     def _thumbnail(self, job: MakeThumbnail) -> None:
         try:
             with timed("thumbnail", job), open(job.path, "rb") as file:
-                jpeg = pictures.thumbnail(file)
+                jpeg = _picture(file, job).thumbnail()
         except OSError as error:
             raise Unusable(f"the file cannot be read ({error.strerror})") from error
         self._send(Thumbnail(job=job.job, seconds=job.seconds, jpeg=jpeg))
+
+
+def _picture(file: BinaryIO, job: MakeThumbnail) -> Picture:
+    if job.start is None:
+        return photos.for_thumbnail(file)
+    formats.require("av")
+    from flyrank.core.media.video import moments
+
+    return moments.picture_at(file, job.start, seekable=job.seekable)

@@ -66,6 +66,7 @@ class Queries:
         """Expire idle queries, and let those being watched see a growing collection."""
         while True:
             await asyncio.sleep(_TEND_SECONDS)
+            self._backend.library.latest()  # lets go of a segment that was replaced
             for live in list(self._open.values()):
                 if live.readers:
                     live.follow_collection()

@@ -1,10 +1,8 @@
 """The HTTP API's handlers, and the one table that routing, access and OpenAPI all read."""
 
 import asyncio
-import mimetypes
 import os
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -21,7 +19,11 @@ from flyrank_protocol.errors import BadInput, NotFound
 T = TypeVar("T")
 
 _KEEP_ALIVE_SECONDS = 15
-_MEDIA_HEADERS = {"Cache-Control": "private, max-age=86400", "Content-Security-Policy": "sandbox"}
+_MEDIA_HEADERS = {
+    "Cache-Control": "private, max-age=86400",
+    # No script runs. The origin stays, or the browser's own player could not load a video.
+    "Content-Security-Policy": "sandbox allow-same-origin allow-downloads",
+}
 
 
 class PageRequest(msgspec.Struct):
@@ -137,7 +139,7 @@ class Handlers:
             return json_response(await live.page(revision, page.offset, page.limit))
 
     async def item(self, request: web.Request) -> web.Response:
-        """An item's paths."""
+        """An item's paths, and all else that is known of it."""
         return json_response(self._library.item(item_id(request)))
 
     async def thumbnail(self, request: web.Request) -> web.Response:
@@ -146,10 +148,10 @@ class Handlers:
         return web.Response(body=jpeg, content_type="image/jpeg", headers=_MEDIA_HEADERS)
 
     async def file(self, request: web.Request) -> web.FileResponse:
-        """An item's original file."""
-        path = Path(os.fsdecode(self._library.file(item_id(request))))
-        kind = mimetypes.guess_type(path.name)[0] or f"image/{path.suffix[1:].lower()}"
-        return web.FileResponse(path, headers={"Content-Type": kind, **_MEDIA_HEADERS})
+        """An item's original file, whole or by ranges."""
+        found = await self._library.file(item_id(request))
+        headers = {"Content-Type": found.media_type, **_MEDIA_HEADERS}
+        return web.FileResponse(os.fsdecode(found.path), headers=headers)
 
     async def vector(self, request: web.Request) -> web.Response:
         """An item's stored vector."""

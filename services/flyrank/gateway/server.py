@@ -35,7 +35,7 @@ async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Pat
     access = Access(home)
     workers = Workers(bus, settings.workers)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        library = Library(settings.collection, access, workers)
+        library = Library(settings, access, workers)
         backend = Backend(library, workers, Hosts(), Commons(settings, session))
         queries = Queries(backend, settings.idle_seconds)
         app = make_app(Handlers(backend, queries, settings).routes(), access)

@@ -1,123 +1,140 @@
-"""Decodes files in child processes, so that one that crashes or hangs costs only itself."""
+"""Keeps the decoders busy, and passes on what they find in the order of the files."""
 
-import hashlib
-import os
 import socket
-import sys
+import subprocess
+import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
+from pathlib import Path
+from queue import Empty, LifoQueue, Queue
 
-from msgspec import Struct, json, msgpack
+from msgspec import json, msgpack
 
-from flyrank.core.media import pictures
-from flyrank.core.models.spec import ModelSpec
+from flyrank.core.collection.schema import STILL
 from flyrank.core.runtime import children
-from flyrank_protocol.errors import Unusable
+from flyrank.indexer import decoder
+from flyrank.indexer.decoder import Alive, Brief
+from flyrank.indexer.reading import Decoding, Done, Skip, View
+from flyrank_protocol.errors import Unavailable
 
-_SECONDS_A_FILE = 60
+News = View | Done | Skip
+
+_MOMENTS_AHEAD = 16
+_QUIET_SECONDS = 0.5
+_MESSAGES = msgpack.Decoder(News | Decoding | Alive)
 
 
-class Picture(Struct, tag=True):
-    key: bytes
-    pixels: bytes
-
-
-class Skip(Struct, tag=True):
-    reason: str
-    lasting: bool = False  # the content is at fault, so there is no use trying until it changes
+def is_last(news: News) -> bool:
+    """Of its file."""
+    return not isinstance(news, View) or news.start == STILL
 
 
 def decode_all(
-    paths: Iterable[bytes], spec: ModelSpec, workers: int, ahead: int
-) -> Generator[Picture | Skip]:
-    """In order, with at most `ahead` results waiting. Close it to end the children."""
-    decoders = [_Decoder(spec) for _ in range(workers)]
-    idle: SimpleQueue[_Decoder] = SimpleQueue()
-    for decoder in decoders:
-        idle.put(decoder)
+    paths: Iterable[bytes], collection: Path, brief: Brief, workers: int, ahead: int
+) -> Generator[News | None]:
+    """None, now and then, while it waits. At most `ahead` files wait. Closing ends the children."""
+    decoders = [_Decoder(collection, brief) for _ in range(workers)]
+    idle: LifoQueue[_Decoder] = LifoQueue()
+    for each in decoders:
+        idle.put(each)
 
-    def decode(path: bytes) -> Picture | Skip:
-        decoder = idle.get()
+    def decode(path: bytes, queue: Queue[News]) -> None:
+        chosen = idle.get()
         try:
-            return decoder.decode(path)
+            for news in chosen.decode(path):
+                queue.put(news)
+                if chosen.closed:
+                    break
         finally:
-            idle.put(decoder)
+            idle.put(chosen)
+
+    def pass_on() -> Iterator[News | None]:
+        queue, work = pending[0]
+        while True:
+            try:
+                yield (news := queue.get(timeout=_QUIET_SECONDS))
+            except Empty:
+                if work.done():
+                    work.result()
+                yield None
+                continue
+            if is_last(news):
+                pending.popleft()
+                return
 
     threads = ThreadPoolExecutor(workers)
-    pending: deque[Future[Picture | Skip]] = deque()
+    pending: deque[tuple[Queue[News], Future[None]]] = deque()
     try:
         for path in paths:
-            pending.append(threads.submit(decode, path))
+            queue: Queue[News] = Queue(_MOMENTS_AHEAD)
+            pending.append((queue, threads.submit(decode, path, queue)))
             if len(pending) > ahead:
-                yield pending.popleft().result()
+                yield from pass_on()
         while pending:
-            yield pending.popleft().result()
+            yield from pass_on()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
-        for decoder in decoders:
-            decoder.close()
+        for each in decoders:
+            each.close()
+        for queue, _ in pending:
+            with suppress(Empty):
+                queue.get_nowait()  # frees a thread that waits for room
 
 
 class _Decoder:
-    def __init__(self, spec: ModelSpec) -> None:
-        self._spec = spec
-        self._start()
+    """Starts its child when it is first needed, and again after it has died."""
 
-    def decode(self, path: bytes) -> Picture | Skip:
-        if self._child.poll() is not None:
-            self._start()
-        try:
-            self._connection.send_bytes(path)
-            if self._connection.poll(_SECONDS_A_FILE):
-                reply: Picture | Skip = _REPLIES.decode(self._connection.recv_bytes())
-                return reply
-            reason = f"took over {_SECONDS_A_FILE} s to decode"
-        except (EOFError, OSError):
-            reason = "crashed the decoder"
-        self.close()
-        return Skip(reason)
+    def __init__(self, collection: Path, brief: Brief) -> None:
+        self.closed = False
+        self._collection, self._brief = collection, brief
+        self._child: subprocess.Popen[bytes] | None = None
+        self._starting = threading.Lock()
+
+    def decode(self, path: bytes) -> Iterator[News]:
+        stuck = f"hung its decoder for {self._brief.decode_seconds:g} s"
+        # Twice, because a child may also be killed for want of memory, or by hand.
+        for last_try in (False, True):
+            child, decoding = self._ready_child(), False
+            try:
+                self._connection.send_bytes(path)
+                while self._connection.poll(self._brief.decode_seconds):
+                    news = _MESSAGES.decode(self._connection.recv_bytes())
+                    decoding |= isinstance(news, Decoding)
+                    if isinstance(news, News):
+                        yield news
+                        if is_last(news):
+                            return
+                children.end(child)
+                yield Skip(stuck, lasting=True) if decoding else Skip("cannot be read (it stalls)")
+                return
+            except (EOFError, OSError):
+                spinning = child.wait() == decoder.SPINNING
+                children.end(child)
+            if spinning or last_try:
+                yield Skip(stuck if spinning else "crashed its decoder", lasting=decoding)
+                return
 
     def close(self) -> None:
-        children.end(self._child)
+        with self._starting:
+            self.closed = True
+            if self._child:
+                children.end(self._child)
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            arguments = [str(theirs.fileno()), json.encode(self._spec).decode()]
-            self._child = children.spawn(__name__, arguments, pass_fds=[theirs.fileno()])
-        self._connection = Connection(ours.detach())
-
-
-_REPLIES = msgpack.Decoder(Picture | Skip)
-
-
-def _read(path: bytes, spec: ModelSpec) -> Picture | Skip:
-    try:
-        with open(path, "rb") as file:
-            pixels = pictures.model_pixels(file, spec)
-            file.seek(0)
-            return Picture(hashlib.file_digest(file, "sha256").digest(), pixels)
-    except OSError as error:
-        return Skip(f"cannot be read ({error.strerror})")
-    except Unusable as error:
-        if path.lower().endswith((b".heic", b".heif")):
-            return Skip("HEIC is not supported")
-        return Skip(str(error), lasting=not isinstance(error.__cause__, MemoryError))
-
-
-def _main(descriptor: str, spec_json: str) -> None:
-    children.exit_with_parent()
-    spec = json.decode(spec_json, type=ModelSpec)
-    connection = Connection(int(descriptor))
-    try:
-        while True:
-            connection.send_bytes(msgpack.encode(_read(connection.recv_bytes(), spec)))
-    except (EOFError, OSError):
-        os._exit(0)
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    def _ready_child(self) -> subprocess.Popen[bytes]:
+        with self._starting:
+            if self.closed:
+                raise Unavailable("Indexing has stopped.")
+            if self._child and self._child.poll() is None:
+                return self._child
+            ours, theirs = socket.socketpair()
+            with theirs:
+                given = [str(self._collection), json.encode(self._brief).decode()]
+                arguments = [str(theirs.fileno()), *given]
+                self._child = children.spawn(decoder.__name__, arguments, None, [theirs.fileno()])
+            self._connection = Connection(ours.detach())
+        with suppress(EOFError, OSError):  # the first file sent to it then tells
+            self._connection.recv_bytes()
+        return self._child

@@ -1,19 +1,21 @@
-"""Finds the pictures under a folder."""
+"""Lists the files under a folder."""
 
 import os
 import stat
+import sys
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from flyrank.core import files
+from flyrank.core.collection.schema import as_folder
+from flyrank.core.media import formats
+from flyrank.indexer.rules import Rules
 from flyrank_protocol.errors import BadInput
 
-# HEIC is here so that such photos are listed as skipped, not passed over in silence.
-_SUFFIXES = tuple(
-    f".{name}".encode()
-    for name in "jpg jpeg jpe jfif mpo png webp avif tif tiff gif bmp heic heif".split()
-)
+_ENCODING = sys.getfilesystemencoding()
 
 
 class Stamp(NamedTuple):
@@ -21,60 +23,111 @@ class Stamp(NamedTuple):
 
     size: int
     modified: int
+    changed: int  # the inode's time: some editors put the other two back
+    identity: int  # tells a file whose folder has moved
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        # SQLite's integers end in 1677 and 2262, and a blank Windows date is 1601.
+        times = (max(-(2**63), min(t, 2**63 - 1)) for t in (status.st_mtime_ns, status.st_ctime_ns))
+        return cls(status.st_size, next(times), next(times), hash(_identity(status)))
 
 
-class Unreadable(NamedTuple):
-    reason: str
+TRY_AGAIN = Stamp(-1, -1, -1, -1)  # matches no file
 
 
-def check_folder(folder: Path, collection: Path) -> bytes:
-    """The absolute path of a folder that is fit to index."""
-    root = os.path.realpath(os.fsencode(os.path.expanduser(folder)))
-    shown = files.readable(root)
-    if not os.path.exists(root):
+class Listing(NamedTuple):
+    folder: bytes
+    files: dict[bytes, os.stat_result]  # by name
+    unreached: dict[bytes, str]  # paths, the folder's own perhaps among them, and why
+    is_link: bool = False
+    is_mount: bool = False
+
+
+def locate(folder: Path) -> bytes:
+    return as_folder(os.path.realpath(os.fsencode(os.path.expanduser(folder))))
+
+
+def check_folder(root: bytes, rules: Rules, collection: Path) -> None:
+    """Refuse a folder that has nothing to index."""
+    path = root.rstrip(b"/") or b"/"
+    shown = files.readable(path)
+    if not os.path.exists(path):
         raise BadInput(f"The folder {shown} does not exist.")
-    if not os.path.isdir(root):
+    if not os.path.isdir(path):
         raise BadInput(f"{shown} is a file, not a folder.")
-    unreadable = None
-    for path, found in walk(root, collection):
-        if isinstance(found, Stamp):
-            return root
-        unreadable = f"{files.readable(path)} {found.reason}."
-    raise BadInput(unreadable or f"The folder {shown} holds no pictures.")
+    fault = f"The folder {shown} holds no pictures or videos."
+    for listing in walk(root, rules, collection):
+        if any(_is_media(listing.folder + name) for name in listing.files):
+            return
+        for unreached, reason in listing.unreached.items():
+            fault = f"{files.readable(unreached.rstrip(b'/'))} {reason}."
+    raise BadInput(fault)
 
 
-def walk(root: bytes, collection: Path) -> Iterator[tuple[bytes, Stamp | Unreadable]]:
-    """Every picture, and every folder or picture that cannot be looked at."""
-    seen = {_identity(os.stat(collection))} if collection.exists() else set()
-    pending = [root]
+def walk(root: bytes, rules: Rules, collection: Path) -> Iterator[Listing]:
+    """Links come last, so that a folder is known by its own name where it has one."""
+    own = _identity(os.stat(collection)) if collection.exists() else None
+    seen = set(_ancestors(root))  # a link to one of those is a loop
+    pending = deque([(root, False, False)])  # a folder, if it is a link, if it lies behind one
     while pending:
-        folder = pending.pop()
+        folder, is_link, linked = pending.pop()
         try:
-            if (identity := _identity(os.stat(folder))) in seen:  # links may form loops
-                continue
-            seen.add(identity)
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                identity = _identity(os.fstat(descriptor))
+                if identity == own or (linked and identity in seen):
+                    continue
+                seen.add(identity)
+                is_mount = os.stat("..", dir_fd=descriptor).st_dev != identity[0]
+                listing = Listing(folder, {}, {}, is_link, is_mount)
+                inner = _list(descriptor, listing, rules)
+            finally:
+                os.close(descriptor)
         except OSError as error:
-            yield folder, Unreadable(f"cannot be listed ({error.strerror})")
+            yield Listing(folder, {}, {folder: f"cannot be listed ({error.strerror})"})
             continue
+        for name, link in sorted(inner):
+            (pending.appendleft if link else pending.append)(
+                (folder + name + b"/", link, linked or link)
+            )
+        yield listing
+
+
+def _list(descriptor: int, listing: Listing, rules: Rules) -> list[tuple[bytes, bool]]:
+    """Fill in the files. Returns the folders' names, and whether each is a link."""
+    inner = []
+    folder, found, admits = listing.folder, listing.files, rules.admits
+    with os.scandir(descriptor) as entries:  # spares the kernel each file's whole path
         for entry in entries:
-            if entry.name.startswith(b"."):
-                continue
+            name = entry.name.encode(_ENCODING, "surrogateescape")
             try:
                 if entry.is_dir():
-                    # Links come last, so that a folder is known by its own name where it has one.
-                    pending.insert(0 if entry.is_symlink() else len(pending), entry.path)
-                elif entry.name.lower().endswith(_SUFFIXES):
+                    if admits(folder, name, is_folder=True):
+                        inner.append((name, entry.is_symlink()))
+                elif admits(folder, name, is_folder=False):
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
-                        yield entry.path, _stamp(status)
+                        found[name] = status
             except OSError as error:
-                yield entry.path, Unreadable(f"cannot be read ({error.strerror})")
+                # A file that was deleted just now is no fault.
+                if entry.is_symlink() or not isinstance(error, FileNotFoundError):
+                    listing.unreached[folder + name] = f"cannot be read ({error.strerror})"
+    return inner
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    # SQLite's integers end in 1677 and 2262, and a blank Windows date is 1601.
-    return Stamp(status.st_size, max(-(2**63), min(status.st_mtime_ns, 2**63 - 1)))
+def _is_media(path: bytes) -> bool:
+    if path.lower().endswith(formats.MEDIA_SUFFIXES):
+        return True
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(formats.identify(file.read(formats.HEAD_BYTES)))
+    return False
+
+
+def _ancestors(root: bytes) -> Iterator[tuple[int, int]]:
+    for folder in Path(os.fsdecode(root)).parents:
+        with suppress(OSError):
+            yield _identity(folder.stat())
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

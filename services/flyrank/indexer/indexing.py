@@ -1,153 +1,192 @@
-"""Brings a collection up to date with its folders."""
+"""Reads the files that a survey found, and embeds what is new in them."""
 
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats
+from flyrank.core.collection.schema import STILL
 from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import cores
-from flyrank.indexer.decoders import Picture, Skip, decode_all
-from flyrank.indexer.folders import Stamp, Unreadable, walk
-from flyrank.indexer.writer import Writer
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer.decoder import Brief
+from flyrank.indexer.decoders import News, decode_all, is_last
+from flyrank.indexer.folders import TRY_AGAIN, Stamp
+from flyrank.indexer.ledger import Ledger
+from flyrank.indexer.progress import Pace, Summary
+from flyrank.indexer.reading import Done, Skip, View
+from flyrank.indexer.survey import Survey
+from flyrank.indexer.writer import Identity, NewItem, Writer
 from flyrank_protocol.api import Indexing
 
 _COMMIT_SECONDS = 2.0
-_TRY_AGAIN = Stamp(-1, -1)  # matches no file
+_MOST_NEWS = 512  # a batch, where few of the files are new
 
-Read = tuple[tuple[bytes, Stamp], Picture | Skip]
+
+class _File(NamedTuple):
+    path: bytes
+    stamp: Stamp
 
 
 class _Batch(NamedTuple):
-    reads: list[Read]
-    new: list[bytes]  # the keys that have no item yet
+    news: list[tuple[_File, News]]
+    new: dict[Identity, _File]  # what has no item yet, and where it was first seen
     vectors: Iterable[Floats]  # theirs, perhaps still in the making
 
 
-@dataclass
-class Summary:
-    embedded: int = 0
-    recognised: int = 0  # new paths for content that was already there
-    unchanged: int = 0
-    gone: int = 0
-    away: list[bytes] = field(default_factory=list)  # folders that were left as they are
+class Model:
+    """Loaded only once there is new content: moved and broken files need none."""
+
+    def __init__(self, spec: ModelSpec, device: str) -> None:
+        self.spec, self.batch = spec, towers.bulk_batch(device)
+        self.tower: Callable[[], towers.Tower] = cache(
+            lambda: towers.load_tower(spec, "image", device, bulk=True)
+        )
+
+    def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
+        shape = towers.blank_input(self.spec, "image").shape
+        inputs = [np.frombuffer(each, np.uint8).reshape(shape) for each in pixels]
+        return self.tower()(inputs) if inputs else ()
 
 
-class Pace:
-    """Rate and time left, measured from the first step on: that one also paid for starting up."""
+class Intake:
+    def __init__(self, writer: Writer, model: Model, settings: Settings) -> None:
+        self.summary = Summary()
+        self._writer, self._ledger, self._model = writer, Ledger(writer.catalogue), model
+        self._brief = Brief(model.spec, settings.sample_seconds, settings.decode_seconds)
+        self._queue: deque[_File] = deque()
+        self._under_way: set[_File] = set()
+        self._begun: dict[_File, bytes] = {}  # videos that have given moments, with their keys
+        self._fresh: set[_File] = set()  # files under way that have given a new item
+        self._done = 0
 
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._first: tuple[int, float] | None = None
+    def take(self, survey: Survey) -> None:
+        """A later survey replaces the earlier one's work, even between the steps of `run`."""
+        self._ledger.enter(survey)
+        waiting = (_File(*file) for file in self._ledger.to_read.items())
+        self._queue = deque(file for file in waiting if file not in self._under_way)
+        self.summary.recognised += len(survey.to_read) - len(self._ledger.to_read)
+        self.summary.gone += len(survey.gone)
+        self._writer.commit()
 
-    def at(self, done: int) -> Indexing:
-        now = time.monotonic()
-        before, then = self._first = self._first or (done, now)
-        rate = (done - before) / (now - then) if done > before else None
-        return Indexing(True, done, self._total, rate, rate and (self._total - done) / rate)
+    def run(self) -> Generator[Indexing]:
+        """Yields after each batch. What is not committed when it is closed is done again later."""
+        due, pace = 0.0, Pace()
+
+        def progress() -> Indexing:
+            so_far = pace.at(self._done, self._done + len(self._ledger.to_read))
+            return replace(so_far, moments=self.summary.moments)
+
+        while self._queue:
+            yield progress()
+            with closing(self._batches()) as batches:
+                for batch in batches:
+                    self._write(batch)
+                    if (
+                        time.monotonic() >= due or not self._ledger.to_read
+                    ) and self._writer.commit():
+                        due = time.monotonic() + _COMMIT_SECONDS
+                    yield progress()
+        self._writer.commit()
+
+    def _batches(self) -> Generator[_Batch]:
+        """One ahead, so that the model has work while the last is written."""
+        earlier = _Batch([], {}, ())
+        with closing(self._news()) as stream:
+            for news in _in_batches(stream, self._model.batch):
+                views = {(v.key, v.start): (f, v) for f, v in news[::-1] if isinstance(v, View)}
+                known = {*self._writer.items_with(views), *earlier.new}
+                new = [each for each in _identities(news) if each not in known]
+                vectors = self._model.embed([views[each][1].pixels for each in new])
+                batch = _Batch(news, {each: views[each][0] for each in new}, vectors)
+                yield earlier
+                earlier = batch
+        yield earlier
+
+    def _news(self) -> Generator[tuple[_File, News] | None]:
+        sent: deque[_File] = deque()
+
+        def paths() -> Iterator[bytes]:
+            while self._queue:
+                sent.append(file := self._queue.popleft())
+                self._under_way.add(file)
+                yield file.path
+
+        folder, ahead = self._writer.layout.folder, max(self._model.batch, 2 * cores())
+        with closing(decode_all(paths(), folder, self._brief, cores(), ahead)) as decoded:
+            for news in decoded:
+                yield (sent.popleft() if is_last(news) else sent[0], news) if news else None
+
+    def _write(self, batch: _Batch) -> None:
+        seen = [_item(file, news) for file, news in batch.news if isinstance(news, View)]
+        described = {each.identity: each for each in seen}
+        if batch.new:
+            vectors = np.array(list(batch.vectors), np.float16)
+            self._writer.add_items([described.pop(each) for each in batch.new], vectors)
+        self._ledger.describe(described.values())
+        self._fresh.update(batch.new.values())
+        self.summary.moments += sum(start != STILL for _, start in batch.new)
+        for file, news in batch.news:
+            if self._ledger.to_read.get(file.path) == file.stamp:
+                self._record(file, news)
+            elif isinstance(news, View):  # the file went or changed meanwhile
+                self._ledger.set_homeless(news.key, file.path)
+            if is_last(news):
+                self._finish(file, news)
+
+    def _record(self, file: _File, news: News) -> None:
+        if isinstance(news, Skip):
+            if news.lasting:
+                self._ledger.set_file(*file, self._begun.get(file), news.reason)
+            else:
+                self._ledger.set_unread(*file, news.reason, news.needs)
+        elif is_last(news):
+            self._ledger.set_file(*file, news.key)
+            if isinstance(news, Done):
+                self._ledger.set_whole(news.key)
+        elif isinstance(news, View):
+            self._ledger.set_video(news.key, news.seconds_apart, seekable=news.seekable)
+            if file not in self._begun:  # so that its moments can be found as they come
+                self._begun[file] = news.key
+                self._ledger.set_file(file.path, TRY_AGAIN, news.key)
+
+    def _finish(self, file: _File, news: News) -> None:
+        if self._ledger.to_read.get(file.path) == file.stamp:
+            del self._ledger.to_read[file.path]
+            self._done += 1
+        if file in self._fresh:
+            self.summary.embedded += 1
+        elif not isinstance(news, Skip):
+            self.summary.recognised += 1
+        self._under_way.discard(file)
+        self._fresh.discard(file)
+        self._begun.pop(file, None)
 
 
-def index_folders(
-    writer: Writer, roots: Sequence[bytes], device: str, report: Callable[[Indexing], None]
-) -> Summary:
-    """Newest files first. `report` is called between batches, and may hold the work up."""
-    summary = Summary()
-    changed: dict[bytes, Stamp] = {}
-    for root in dict.fromkeys(roots):
-        changed |= _compare(writer, root, summary)
-    writer.commit()
-    if changed:
-        newest_first = sorted(changed.items(), key=lambda file: (-file[1].modified, file[0]))
-        _take_in(writer, newest_first, device, report, summary)
-    return summary
+def _in_batches(
+    stream: Iterable[tuple[_File, News] | None], size: int
+) -> Iterator[list[tuple[_File, News]]]:
+    batch, views = [], 0
+    for each in stream:
+        if each:
+            batch.append(each)
+            views += isinstance(each[1], View)
+        if not each or views == size or len(batch) == _MOST_NEWS:
+            yield batch
+            batch, views = [], 0
+    yield batch
 
 
-def _compare(writer: Writer, root: bytes, summary: Summary) -> dict[bytes, Stamp]:
-    """Drop the files that are gone, and return those that must be read."""
-    found = dict(walk(root, writer.layout.folder))
-    present = {path: stamp for path, stamp in found.items() if isinstance(stamp, Stamp)}
-    if not present:  # likelier a mount that is offline than a library that was deleted
-        summary.away.append(root)
-        return {}
-    writer.add_root(root)
-    known = writer.files_under(root)
-    unreadable = {path: why for path, why in found.items() if isinstance(why, Unreadable)}
-    # A folder that was added in its own right may be hidden from this walk, or an empty mount.
-    passed_by = [
-        other
-        for other in writer.catalogue.roots()
-        if other.startswith(root)
-        and os.path.isdir(other)
-        and not any(path.startswith(other.rstrip(b"/") + b"/") for path in present)
-    ]
-    unseen = tuple(path + b"/" for path in [*unreadable, *passed_by])
-    gone = [path for path in known.keys() - found.keys() if not path.startswith(unseen)]
-    writer.drop_files(gone)
-    for path in unreadable.keys() - known.keys():
-        writer.set_file(path, _TRY_AGAIN, skip_reason=unreadable[path].reason)
-    changed = {path: stamp for path, stamp in present.items() if known.get(path) != stamp}
-    summary.gone += len(gone)
-    summary.unchanged += len(present) - len(changed)
-    return changed
+def _identities(news: list[tuple[_File, News]]) -> Iterable[Identity]:
+    return dict.fromkeys((view.key, view.start) for _, view in news if isinstance(view, View))
 
 
-def _take_in(
-    writer: Writer,
-    files: list[tuple[bytes, Stamp]],
-    device: str,
-    report: Callable[[Indexing], None],
-    summary: Summary,
-) -> None:
-    spec = writer.manifest.model
-    assert spec
-    size = towers.bulk_batch(device)
-    report(Indexing(running=True, total=len(files)))
-    done, committed, pace = 0, -_COMMIT_SECONDS, Pace(len(files))
-    with closing(decode_all((path for path, _ in files), spec, cores(), size)) as decoded:
-        batches = _start_batches(writer, zip(files, decoded, strict=True), spec, device)
-        # One ahead, so that the model has work while this one is written.
-        for batch, _ in pairwise(chain(batches, [None])):
-            assert batch
-            if batch.new:
-                writer.add_items(batch.new, np.array(list(batch.vectors), np.float16))
-            keys = [read.key for _, read in batch.reads if isinstance(read, Picture)]
-            _record(writer, batch.reads, writer.items_with(keys))
-            summary.embedded += len(batch.new)
-            summary.recognised += len(keys) - len(batch.new)
-            done += len(batch.reads)
-            now = time.monotonic()
-            if now - committed >= _COMMIT_SECONDS or done == len(files):
-                writer.commit()
-                committed = now
-            report(pace.at(done))
-
-
-def _start_batches(
-    writer: Writer, reads: Iterator[Read], spec: ModelSpec, device: str
-) -> Iterator[_Batch]:
-    shape = towers.blank_input(spec, "image").shape
-    # Only once there is new content: moved and broken files need no model.
-    tower = cache(lambda: towers.load_tower(spec, "image", device, bulk=True))
-    new: list[bytes] = []
-    while batch := list(islice(reads, towers.bulk_batch(device))):
-        pixels = {read.key: read.pixels for _, read in batch if isinstance(read, Picture)}
-        known = {*writer.items_with(list(pixels)), *new}  # the last batch is not written yet
-        new = [key for key in pixels if key not in known]
-        inputs = [np.frombuffer(pixels[key], np.uint8).reshape(shape) for key in new]
-        yield _Batch(batch, new, tower()(inputs) if new else ())
-
-
-def _record(writer: Writer, batch: Iterable[Read], items: dict[bytes, int]) -> None:
-    for (path, stamp), read in batch:
-        if isinstance(read, Picture):
-            writer.set_file(path, stamp, items[read.key])
-        else:
-            writer.set_file(path, stamp if read.lasting else _TRY_AGAIN, skip_reason=read.reason)
+def _item(file: _File, view: View) -> NewItem:
+    return NewItem(view.key, view.start, view.stop, *view.size, file.stamp.size, view.taken)

@@ -1,16 +1,20 @@
 """Which model a command may use with a collection. Equal dimensions do not mean equal models."""
 
+from contextlib import closing
+
+from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.settings import DEFAULT_MODEL, Settings
-from flyrank.indexer import writer
+from flyrank.indexer import storage
+from flyrank.indexer.survey import Request
 from flyrank_protocol.errors import BadInput
 
 
 def open_existing(settings: Settings) -> Manifest:
     """The collection's manifest, provided that `--model`, if given, names its model."""
-    manifest = Layout(settings.collection).read_manifest()
+    manifest = storage.upgraded(settings.collection)
     own = manifest.model
     if settings.model is None or (own and settings.model == own.id and not own.is_local):
         return manifest
@@ -22,16 +26,24 @@ def open_existing(settings: Settings) -> Manifest:
     return manifest
 
 
-def open_or_create(settings: Settings) -> Manifest:
+def _open_or_create(settings: Settings) -> Manifest:
     blank, own = _look(settings)
     if blank and (settings.model or not own):
         spec = source.describe(settings.model or DEFAULT_MODEL)
-        writer.create(settings.collection, spec, spec.dimension)
+        storage.create(settings.collection, spec, spec.dimension)
     return open_existing(settings)
 
 
-def open_for_pictures(settings: Settings) -> ModelSpec:
-    if (spec := open_or_create(settings).model) is None:
+def open_for_request(settings: Settings, request: Request) -> ModelSpec | None:
+    """No collection is made for folders that are refused."""
+    layout = Layout(settings.collection)
+    if layout.manifest.exists():
+        storage.upgraded(layout.folder)
+        with closing(Catalogue(layout)) as catalogue:
+            request.check(catalogue, layout.folder)
+    else:
+        request.check(None, layout.folder)
+    if (spec := _open_or_create(settings).model) is None and request.folders:
         raise BadInput(
             f"The collection in {settings.collection} was made with {_name(None)}, "
             "so pictures need another --collection."
@@ -39,15 +51,18 @@ def open_for_pictures(settings: Settings) -> ModelSpec:
     return spec
 
 
-def open_for_import(settings: Settings, dimension: int) -> None:
+def open_for_import(settings: Settings, dimension: int, stated: ModelSpec | None) -> None:
+    """`stated` is the model that the file itself names, as a dump does."""
     if _look(settings)[0]:
-        spec = source.describe(settings.model) if settings.model else None
+        spec = source.describe(settings.model) if settings.model else stated
+        _check_stated(spec, stated)
         if spec:
             _check_dimension(dimension, spec.dimension, spec.id)
-        writer.create(settings.collection, spec, dimension)
+        storage.create(settings.collection, spec, dimension)
     manifest = open_existing(settings)
     _check_dimension(dimension, manifest.dimension, f"the collection in {settings.collection}")
-    if manifest.model and settings.model is None:
+    _check_stated(manifest.model, stated)
+    if manifest.model and not (settings.model or stated):
         raise BadInput(
             f"The collection in {settings.collection} was made with {manifest.model.id}: "
             "if these vectors were too, say so with --model."
@@ -61,6 +76,14 @@ def _look(settings: Settings) -> tuple[bool, ModelSpec | None]:
         return True, None
     manifest = layout.read_manifest()
     return not manifest.rows, manifest.model
+
+
+def _check_stated(own: ModelSpec | None, stated: ModelSpec | None) -> None:
+    if stated and (own and own.revision) != stated.revision:
+        raise BadInput(
+            f"The vectors were made with {stated.id} (revision {stated.revision[:12]}), "
+            f"not with {_name(own)} as it is here: use another --collection for them."
+        )
 
 
 def _check_dimension(found: int, wanted: int, owner: str) -> None:

@@ -1,81 +1,56 @@
-"""The only code that changes a collection.
+"""Adds rows to a collection, and commits whatever was changed.
 
 A commit goes vectors, then catalogue, then manifest, each durable before the next names it. So
 after a kill the catalogue is the truth: the next writer drops vectors past it, and brings the
 manifest up to it.
 """
 
-import logging
-import os
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import repeat
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core import files
-from flyrank.core.arrays import Halves
-from flyrank.core.collection.catalogue import SCHEMA, Catalogue
-from flyrank.core.collection.manifest import Layout, Manifest, pack_removed
-from flyrank.core.collection.rows import Rows
-from flyrank.core.models.spec import ModelSpec
+from flyrank.core.arrays import Halves, Integers, Mask
+from flyrank.core.collection.catalogue import Catalogue, connect
+from flyrank.core.collection.manifest import Layout, Manifest
+from flyrank.core.collection.rows import Rows, pack_removed
+from flyrank.core.collection.schema import STILL
 from flyrank.indexer.coding import update_codes
-from flyrank.indexer.folders import Stamp
-from flyrank_protocol.errors import BadInput, Unavailable
+from flyrank.indexer.storage import storage_errors, write_lock
 
-log = logging.getLogger(__name__)
+_CHUNK_ROWS = 16_384
 
-
-def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
-    """Make an empty collection, unless there is one that holds something."""
-    layout = Layout(folder)
-    if layout.manifest.exists():
-        _rebind(folder, model, dimension)
-        return
-    manifest = Manifest(model=model, dimension=dimension)
-    with _storage_errors(folder):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        ours = ("write.lock", layout.catalogue.name, layout.manifest.name)
-        strangers = sorted(name for name in os.listdir(folder) if not name.startswith(ours))
-        if strangers and not layout.manifest.exists():
-            raise BadInput(
-                f"{folder} is no collection, and holds other things ({strangers[0]}): "
-                "give --collection a new or empty folder."
-            )
-        folder.chmod(0o700)
-        with _write_lock(folder):
-            if not layout.manifest.exists():
-                with closing(sqlite3.connect(layout.catalogue)) as database:
-                    database.executescript(SCHEMA)
-                layout.write_manifest(manifest)
+Identity = tuple[bytes, int]  # an item's `key` and `start`
 
 
-def _rebind(folder: Path, model: ModelSpec | None, dimension: int) -> None:
-    """Give a collection another model, provided that it holds no row and nothing serves it."""
+class NewItem(NamedTuple):
+    """A row of `items`."""
 
-    def served() -> NoReturn:
-        raise BlockingIOError
+    key: bytes
+    start: int = STILL
+    stop: int | None = None
+    width: int | None = None
+    height: int | None = None
+    size: int | None = None
+    taken: str | None = None
+    name: bytes | None = None
+    base: int | None = None
 
-    manifest = Layout(folder).read_manifest()
-    if manifest.rows or (manifest.model, manifest.dimension) == (model, dimension):
-        return
-    with (
-        suppress(BlockingIOError),
-        files.lock(Layout(folder).serve_lock, served),
-        open_writer(folder) as writer,
-    ):
-        if not writer.manifest.rows:
-            writer.layout.write_manifest(replace(writer.manifest, model=model, dimension=dimension))
+    @property
+    def identity(self) -> Identity:
+        return self.key, self.start
 
 
 @contextmanager
 def open_writer(folder: Path) -> Iterator["Writer"]:
     """Whatever the block leaves uncommitted is dropped."""
-    with _storage_errors(folder), _write_lock(folder), ExitStack() as stack:
+    with storage_errors(folder), write_lock(folder), ExitStack() as stack:
         yield Writer(Layout(folder), stack)
 
 
@@ -83,109 +58,124 @@ class Writer:
     def __init__(self, layout: Layout, stack: ExitStack) -> None:
         self.layout = layout
         self.manifest = layout.read_manifest()
-        self.catalogue = stack.enter_context(closing(Catalogue(layout)))
-        self._database = self.catalogue.database
-        self._database.execute("PRAGMA synchronous = FULL")
-        self._database.execute("PRAGMA cache_size = -65536")
-        self._rows = self._committed_rows()
-        if self._rows < self.manifest.rows:
+        # Closed last, a reader leaves SQLite's side files in place. A full disk has no room for
+        # new ones, and then nothing could open the collection.
+        stack.enter_context(closing(connect(layout)))
+        self.database = stack.enter_context(closing(connect(layout, writable=True)))
+        self.database.execute("PRAGMA synchronous = FULL")
+        self.database.execute("PRAGMA cache_size = -65536")
+        self.catalogue = Catalogue(layout, self.database)
+        self._committed_changes = 0
+        self._segment, self._rows = self._committed()
+        if (self._segment, self._rows) < (self.manifest.segment, self.manifest.rows):
             raise layout.damaged("its catalogue is older than its manifest")
         self.rows()  # refuses files that are too short, before truncating would pad them
-        layout.vectors(self.manifest).parent.mkdir(exist_ok=True)
-        self._vectors = stack.enter_context(layout.vectors(self.manifest).open("ab", buffering=0))
-        self._items = stack.enter_context(layout.items(self.manifest).open("ab", buffering=0))
-        stack.callback(self._drop_uncommitted)
-        self._drop_uncommitted()
+        stack.callback(self._tidy)
         self._publish()
+        self._tidy()
 
     def rows(self) -> Rows:
         """Every row so far, committed or not."""
-        return Rows(self.layout, replace(self.manifest, rows=self._rows, removed=b""))
+        return Rows(self.layout, self._current())
 
-    def add_root(self, root: bytes) -> None:
-        self._database.execute("INSERT OR IGNORE INTO roots VALUES (?)", [root])
+    def items_with(self, identities: Iterable[Identity]) -> dict[Identity, int]:
+        find = "SELECT id FROM items WHERE key = ? AND start = ?"
+        found = ((each, self.database.execute(find, each).fetchone()) for each in identities)
+        return {identity: row[0] for identity, row in found if row}
 
-    def files_under(self, root: bytes) -> dict[bytes, Stamp]:
-        start = root.rstrip(b"/")
-        found = self._database.execute(
-            "SELECT path, size, modified FROM files WHERE path = ? OR path > ? AND path < ?",
-            [root, start + b"/", start + b"0"],  # "0" is the byte after "/"
+    def add_items(self, new: Sequence[NewItem], vectors: Halves) -> None:
+        last = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()[0] or 0
+        items = np.arange(last + 1, last + 1 + len(new), dtype=np.int64)
+        self.database.executemany(
+            "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((item, *each) for item, each in zip(items.tolist(), new, strict=True)),
         )
-        return {path: Stamp(size, modified) for path, size, modified in found}
+        self._append(vectors, items)
 
-    def items_with(self, keys: Sequence[bytes]) -> dict[bytes, int]:
-        marks = ",".join("?" * len(keys))
-        return dict(
-            self._database.execute(f"SELECT key, id FROM items WHERE key IN ({marks})", keys)
-        )
-
-    def add_items(
-        self, keys: Sequence[bytes], vectors: Halves, names: Sequence[bytes] | None = None
-    ) -> None:
-        last = self._database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()[0] or 0
-        items = np.arange(last + 1, last + 1 + len(keys), dtype=np.int64)
-        self._database.executemany(
-            "INSERT INTO items VALUES (?, ?, ?)",
-            zip(items.tolist(), keys, names or repeat(None), strict=False),
-        )
-        files.write_all(self._vectors, vectors.tobytes())
-        files.write_all(self._items, items.tobytes())
-        self._rows += len(keys)
-
-    def set_file(
-        self, path: bytes, stamp: Stamp, item: int | None = None, skip_reason: str | None = None
-    ) -> None:
-        self.drop_files([path])
-        self._database.execute(
-            "INSERT INTO files VALUES (?, ?, ?, ?, ?)", [path, *stamp, item, skip_reason]
+    def drop_rows(self, dropped: Mask) -> None:
+        """Copy the others into a new segment. The old one goes once that is published."""
+        old = self.rows()
+        self._segment, self._rows = f"{int(self._segment) + 1:06}", 0
+        for start in range(0, len(dropped), _CHUNK_ROWS):
+            kept = start + np.flatnonzero(~dropped[start : start + _CHUNK_ROWS])
+            self._append(old.vectors[kept], old.items[kept])
+        self.database.execute(
+            "DELETE FROM removed WHERE item IN (SELECT value FROM json_each(?))",
+            [json.dumps(old.items[dropped].tolist())],
         )
 
-    def drop_files(self, paths: Iterable[bytes]) -> None:
-        self._database.executemany("DELETE FROM files WHERE path = ?", ([path] for path in paths))
-
-    def commit(self) -> None:
-        files.make_durable(self._vectors)
-        files.make_durable(self._items)
-        self._database.execute("UPDATE segment SET rows = ?", [self._rows])
-        self._database.commit()
+    def commit(self) -> bool:
+        """Returns whether there was anything to commit."""
+        if self.database.total_changes == self._committed_changes:
+            self.database.rollback()  # a statement that changed nothing has still begun one
+            return False
+        for path in self._segment_files():
+            with path.open("ab") as file:
+                files.make_durable(file)
+        self.database.execute(
+            "UPDATE state SET segment = ?, rows = ?, commits = commits + 1",
+            [self._segment, self._rows],
+        )
+        self.database.commit()
+        self._committed_changes = self.database.total_changes
         self._publish()
+        return True
 
-    def _drop_uncommitted(self) -> None:
-        self._database.rollback()
-        rows = self._committed_rows()
-        self._vectors.truncate(rows * self.manifest.dimension * 2)
-        self._items.truncate(rows * 8)
+    def mask_of(self, query: str) -> Mask:
+        """The rows of the items that a query gives."""
+        items = np.array([item for (item,) in self.database.execute(query)], np.int64)
+        mask = np.zeros(self._rows, np.bool_)
+        mask[self.rows().find(items)] = True
+        return mask
 
-    def _committed_rows(self) -> int:
-        return int(self._database.execute("SELECT rows FROM segment").fetchone()[0])
+    def _append(self, vectors: Halves, items: Integers) -> None:
+        contents = vectors.tobytes(), items.tobytes()
+        for path, content in zip(self._segment_files(), contents, strict=True):
+            with path.open("ab") as file:
+                file.write(content)
+        self._rows += len(items)
+
+    def _segment_files(self) -> tuple[Path, Path]:
+        return self.layout.vectors(self._current()), self.layout.items(self._current())
+
+    def _current(self) -> Manifest:
+        codes = self.manifest.codes if self._segment == self.manifest.segment else None
+        return replace(
+            self.manifest, segment=self._segment, rows=self._rows, removed=b"", codes=codes
+        )
+
+    def _committed(self) -> tuple[str, int]:
+        segment, rows = self.database.execute("SELECT segment, rows FROM state").fetchone()
+        return segment, rows
+
+    def _tidy(self) -> None:
+        """Drop whatever neither the catalogue nor the manifest names."""
+        self.database.rollback()
+        self._segment, self._rows = self._committed()
+        vectors, items = self._segment_files()
+        vectors.parent.mkdir(exist_ok=True)
+        for path, row_bytes in ((vectors, 2 * self.manifest.dimension), (items, 8)):
+            with path.open("ab") as file:
+                file.truncate(self._rows * row_bytes)
+        for path in vectors.parent.iterdir():
+            if path.stem not in (self._segment, self.manifest.segment):
+                path.unlink()
+        for draft in self.layout.folder.glob(f"{self.layout.manifest.name}.*.draft"):
+            draft.unlink()
+        with suppress(sqlite3.OperationalError):  # on a full disk, the log just stays
+            self.database.execute("PRAGMA busy_timeout = 100")
+            self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.database.execute("PRAGMA busy_timeout = 5000")
 
     def _publish(self) -> None:
-        gone = np.array([item for (item,) in self._database.execute("SELECT item FROM removed")])
-        removed = np.zeros(self._rows, np.bool_)
-        removed[self.rows().find(gone.astype(np.int64))] = True
+        removed = pack_removed(self.mask_of("SELECT item FROM removed"))
         # Rows first: they can be searched, exactly, while their codes are still being made.
-        self._write(replace(self.manifest, rows=self._rows, removed=pack_removed(removed)))
+        self._write(replace(self._current(), removed=removed))
         with update_codes(Rows(self.layout, self.manifest)) as codes:
-            self._write(replace(self.manifest, codes=codes))
+            self._write(replace(self.manifest, codes=codes, commit=self.catalogue.commits()))
 
     def _write(self, manifest: Manifest) -> None:
         if manifest != self.manifest:
-            self.manifest = replace(manifest, generation=manifest.generation + 1)
-            self.layout.write_manifest(self.manifest)
-
-
-def _write_lock(folder: Path) -> BinaryIO:
-    return files.lock(
-        folder / "write.lock", lambda: log.info("Waiting for another writer of this collection.")
-    )
-
-
-@contextmanager
-def _storage_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        cause = error.strerror if isinstance(error, OSError) else str(error)
-        raise Unavailable(
-            f"The collection in {folder} cannot be written ({cause}); what it held is kept."
-        ) from error
+            manifest = replace(manifest, generation=manifest.generation + 1)
+            self.layout.write_manifest(manifest)
+            self.manifest = manifest

@@ -52,8 +52,9 @@ class Trainer(Service[Train]):
     def tick(self) -> None:
         if (rows := self._follower.latest()) is self._rows:
             return
+        renumbered = rows.manifest.segment != self._rows.manifest.segment
         self._rows, sample = rows, rows.sample(POOL_ROWS)
-        if not np.array_equal(sample, self._sample):
+        if renumbered or not np.array_equal(sample, self._sample):
             self._sample = sample
             self._learner.use(lambda learner: learner.take_sample(rows.vectors[sample]))
 

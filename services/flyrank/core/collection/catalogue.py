@@ -1,88 +1,168 @@
-"""Which file or name each item is, and which files were skipped."""
+"""Reads what each item is, where its files lie, and which files were skipped."""
 
 import json
+import os
 import sqlite3
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
 
 from flyrank.core import files
-from flyrank.core.collection.manifest import Layout
-from flyrank.core.collection.rows import Rows
-from flyrank_protocol.api import Status
+from flyrank.core.collection.manifest import Layout, Manifest
+from flyrank.core.collection.schema import STILL, UNDER, as_path, split, under
+from flyrank.core.media.formats import MissingExtra
+from flyrank_protocol import api
 from flyrank_protocol.errors import Unavailable
 
-SCHEMA = """
-PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS segment (rows INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS roots (path BLOB PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS items (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB NOT NULL UNIQUE, name BLOB
-);
-CREATE TABLE IF NOT EXISTS files (
-    path BLOB PRIMARY KEY, size INTEGER, modified INTEGER, item INTEGER, skip_reason TEXT
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS files_by_item ON files (item);
-CREATE TABLE IF NOT EXISTS removed (item INTEGER PRIMARY KEY);
-
--- An item is removed for exactly as long as no file has its content.
-CREATE TRIGGER IF NOT EXISTS file_came AFTER INSERT ON files
-BEGIN DELETE FROM removed WHERE item = new.item; END;
-CREATE TRIGGER IF NOT EXISTS file_went AFTER DELETE ON files
-WHEN old.item IS NOT NULL AND NOT EXISTS (SELECT 1 FROM files WHERE item = old.item)
-BEGIN INSERT INTO removed VALUES (old.item); END;
-
-INSERT INTO segment SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM segment);
-"""
+_PATHS = (
+    "SELECT CAST(folder || name AS BLOB) FROM files WHERE key = items.key ORDER BY folder, name"
+)
+_PLACE = f"id, key, ({_PATHS} LIMIT 1), name, base, start, stop"
 
 
-class Named(NamedTuple):
+class Place(NamedTuple):
+    """Where an item is shown to be."""
+
+    path: bytes  # one in reach, if there is any; or an import's name
+    has_file: bool  # an import's name is opened only under the root that came with it
+    start: int | None  # a moment's, in milliseconds
+    end: int | None
+    offline: bool
+
+    @property
+    def seconds(self) -> tuple[float | None, float | None]:
+        if self.start is None or self.end is None:
+            return None, None
+        return self.start / 1000, self.end / 1000
+
+
+class Details(NamedTuple):
+    key: bytes
+    place: Place
+    kind: api.Kind
+    width: int | None
+    height: int | None
+    size: int | None
+    date: str | None
+    columns: dict[str, api.Cell]
+
+
+class Original(NamedTuple):
     path: bytes
-    is_file: bool  # an import's name is never opened, even if it looks like a path
+    stamp: tuple[int, int] | None = None  # its size and modification time when it was read
+    within: bytes = b"/"  # no link may lead out of this
+
+
+class Skipped(NamedTuple):
+    path: bytes
+    reason: str
+    needs_extra: bool
+
+
+def connect(layout: Layout, *, writable: bool = False) -> sqlite3.Connection:
+    try:
+        address = f"{layout.catalogue.absolute().as_uri()}?mode={'rw' if writable else 'ro'}"
+        database = sqlite3.connect(address, uri=True)
+        database.execute("SELECT count(*) FROM items WHERE id = 0")
+        return database
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname.startswith(("SQLITE_IOERR", "SQLITE_FULL")):
+            raise Unavailable(
+                f"The collection in {layout.folder} cannot be opened ({error}), "
+                "most likely because its disk is full."
+            ) from error
+        raise layout.damaged(f"its catalogue cannot be read: {error}") from error
 
 
 class Catalogue:
-    def __init__(self, layout: Layout) -> None:
-        try:
-            self.database = sqlite3.connect(
-                f"{layout.catalogue.absolute().as_uri()}?mode=rw", uri=True
-            )
-            self.database.execute("SELECT rows FROM segment")
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname.startswith(("SQLITE_IOERR", "SQLITE_FULL")):
-                raise Unavailable(
-                    f"The collection in {layout.folder} cannot be opened ({error}), "
-                    "most likely because its disk is full."
-                ) from error
-            raise layout.damaged(f"its catalogue cannot be read: {error}") from error
+    def __init__(self, layout: Layout, database: sqlite3.Connection | None = None) -> None:
+        self.layout = layout
+        self.database = database or connect(layout)
 
-    def names(self, items: Iterable[int]) -> dict[int, Named]:
-        """One path or name for each item that still has one."""
-        found = self.database.execute(
-            """SELECT id, name, (SELECT min(path) FROM files WHERE item = items.id)
-               FROM items WHERE id IN (SELECT value FROM json_each(?))""",
-            [json.dumps(list(items))],
+    def places(self, items: Iterable[int]) -> dict[int, Place]:
+        """For each item that still has a path or a name."""
+        return {item: place for item, _, place, _ in self._look_up(items, _PLACE)}
+
+    def details(self, items: Iterable[int]) -> dict[int, Details]:
+        wanted = f"""{_PLACE}, width, height, size, coalesce(date, taken), cells,
+            (SELECT min(modified) FROM files WHERE key = items.key AND size >= 0)"""
+        columns = {str(number): (name, kind) for number, name, kind in self._columns()}
+        found = {}
+        for item, key, place, row in self._look_up(
+            items, wanted, "LEFT JOIN annotations USING (key)"
+        ):
+            width, height, size, date, cells, modified = row
+            if date is None and modified is not None:
+                date = datetime.fromtimestamp(modified // 10**9).isoformat()
+            own = {}
+            for number, cell in msgspec.json.decode(cells).items() if cells else ():
+                name, column_type = columns[number]
+                own[name] = _widened(cell, column_type)
+            still: api.Kind = "photo" if place.has_file or width else "vector"
+            kind = still if place.start is None else "video"
+            found[item] = Details(key, place, kind, width, height, size, date, own)
+        return found
+
+    def originals(self, item: int) -> list[Original]:
+        copies = self.database.execute(
+            """SELECT folder, files.name, files.size, modified FROM items JOIN files USING (key)
+               WHERE id = ? ORDER BY folder, files.name""",
+            [item],
         )
-        return {item: Named(path or name, not name) for item, name, path in found if path or name}
+        found = [Original(folder + name, (size, time)) for folder, name, size, time in copies]
+        imported = self.database.execute(
+            "SELECT folder, name FROM items JOIN bases ON bases.id = base WHERE items.id = ?",
+            [item],
+        )
+        return found or [Original(beneath(base, name), within=base) for base, name in imported]
 
-    def paths(self, item: int) -> list[bytes]:
-        found = self.database.execute("SELECT path FROM files WHERE item = ? ORDER BY path", [item])
-        return [path for (path,) in found]
+    def is_seekable(self, item: int) -> bool:
+        query = "SELECT 1 FROM items JOIN videos USING (key) WHERE id = ? AND NOT seekable"
+        return not self.database.execute(query, [item]).fetchone()
+
+    def count_files(self, path: bytes) -> int:
+        """Those with items, under a folder or at a file's path."""
+        folder, name = split(path)
+        where = "folder = :folder AND name = :name" if name else UNDER
+        query = f"SELECT count(key) FROM files WHERE {where}"
+        return int(self.database.execute(query, {**under(folder), "name": name}).fetchone()[0])
+
+    def commits(self) -> int:
+        return int(self.database.execute("SELECT commits FROM state").fetchone()[0])
 
     def roots(self) -> list[bytes]:
-        return [path for (path,) in self.database.execute("SELECT path FROM roots ORDER BY path")]
+        return [folder for (folder,) in self.database.execute("SELECT * FROM roots ORDER BY 1")]
 
-    def skipped(self) -> list[tuple[bytes, str]]:
-        return self.database.execute(
-            "SELECT path, skip_reason FROM files WHERE item IS NULL ORDER BY path"
-        ).fetchall()
+    def columns(self) -> dict[str, api.ColumnType]:
+        return {name: column_type for _, name, column_type in self._columns()}
 
-    def status(self, rows: Rows) -> Status:
-        manifest = rows.manifest
-        skipped = self.database.execute("SELECT count(*) FROM files WHERE item IS NULL")
-        return Status(
-            items=rows.count,
-            skipped=skipped.fetchone()[0],
-            folders=[files.readable(root) for root in self.roots()],
+    def offline(self) -> list[api.Offline]:
+        found = self.database.execute("SELECT * FROM offline WHERE files ORDER BY path")
+        return [api.Offline(files.readable(as_path(path)), *rest) for path, *rest in found]
+
+    def skipped(self) -> Iterator[Skipped]:
+        found = self.database.execute(
+            """SELECT CAST(folder || name AS BLOB), reason, needs
+               FROM files INDEXED BY files_skipped WHERE reason IS NOT NULL
+               UNION ALL SELECT path, reason, NULL FROM offline WHERE NOT files ORDER BY 1"""
+        )
+        for path, reason, needs in found:
+            yield Skipped(as_path(path), str(MissingExtra(needs)) if needs else reason, bool(needs))
+
+    def status(self, manifest: Manifest, items: int) -> api.Status:
+        skipped, waiting, unlisted = self.database.execute(
+            """SELECT count(*), count(needs), (SELECT count(*) FROM offline WHERE NOT files)
+               FROM files WHERE reason IS NOT NULL"""
+        ).fetchone()
+        return api.Status(
+            items=items,
+            skipped=skipped + unlisted,
+            waiting={str(MissingExtra("")): waiting} if waiting else {},
+            folders=[files.readable(as_path(root)) for root in self.roots()],
+            offline=self.offline(),
+            columns=self.columns(),
             model=manifest.model.id if manifest.model else None,
             dimension=manifest.dimension,
             codes=manifest.codes.kind if manifest.codes else "exact",
@@ -90,3 +170,46 @@ class Catalogue:
 
     def close(self) -> None:
         self.database.close()
+
+    def _columns(self) -> list[tuple[int, str, api.ColumnType]]:
+        query = "SELECT id, name, coalesce(type, 'text') FROM columns ORDER BY id"
+        return self.database.execute(query).fetchall()
+
+    def _look_up(
+        self, items: Iterable[int], wanted: str, join: str = ""
+    ) -> Iterator[tuple[int, bytes, Place, list[Any]]]:
+        found = self.database.execute(
+            f"""SELECT {wanted} FROM items {join} WHERE id IN (SELECT value FROM json_each(?))
+                AND id NOT IN (SELECT item FROM removed)""",
+            [json.dumps(list(items))],
+        )
+        any_offline = self.database.execute("SELECT 1 FROM offline WHERE files").fetchone()
+        for item, key, path, name, base, start, end, *rest in found.fetchall():
+            begin = None if start == STILL else start
+            if path:
+                place = Place(path, True, begin, end, False)
+                yield item, key, self._in_reach(item, place) if any_offline else place, rest
+            elif name:
+                yield item, key, Place(name, base is not None, begin, end, False), rest
+
+    def _in_reach(self, item: int, place: Place) -> Place:
+        if not self._is_offline(place.path):
+            return place
+        other = next((p for p, *_ in self.originals(item) if not self._is_offline(p)), None)
+        return place._replace(path=other) if other else place._replace(offline=True)
+
+    def _is_offline(self, path: bytes) -> bool:
+        # No entry lies under another, so only the nearest one before the path can hold it.
+        query = "SELECT max(path) FROM offline WHERE path <= ?"
+        (away,) = self.database.execute(query, [path]).fetchone()
+        return bool(away) and (path == away or (not split(away)[1] and path.startswith(away)))
+
+
+def beneath(base: bytes, name: bytes) -> bytes:
+    """The path that an import's name stands for, even one that was written on Windows."""
+    return os.path.normpath(os.path.join(base, name.replace(b"\\", b"/")))
+
+
+def _widened(cell: api.Cell, column_type: api.ColumnType) -> api.Cell:
+    """A column's type may have grown since the cell was stored."""
+    return str(cell) if column_type == "text" else float(cell) if column_type == "number" else cell

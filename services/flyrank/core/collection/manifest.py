@@ -1,18 +1,15 @@
 """The one small file that says what a collection holds right now."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from flyrank.core import files
-from flyrank.core.arrays import Mask
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.errors import BadInput
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Codes(msgspec.Struct, frozen=True):
@@ -27,23 +24,13 @@ class Codes(msgspec.Struct, frozen=True):
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int = 0
+    commit: int = 0  # the catalogue's last one that is published in full, codes and all
     model: ModelSpec | None
     dimension: int
     segment: str = "000001"
     rows: int = 0
     removed: bytes = b""  # one bit a row, compressed; empty when no row is removed
     codes: Codes | None = None
-
-    def kept_rows(self) -> Mask | None:
-        """None stands for all of them."""
-        if not self.removed:
-            return None
-        bits = np.frombuffer(zlib.decompress(self.removed), np.uint8)
-        return ~np.unpackbits(bits, count=self.rows).view(np.bool_)
-
-
-def pack_removed(removed: Mask) -> bytes:
-    return zlib.compress(np.packbits(removed).tobytes(), 1) if removed.any() else b""
 
 
 @dataclass(frozen=True)
@@ -67,6 +54,13 @@ class Layout:
     @property
     def derived(self) -> Path:
         return self.folder / "derived"
+
+    @property
+    def thumbnails(self) -> Path:
+        return self.derived / "thumbnails"
+
+    def thumbnail(self, item: int) -> Path:
+        return self.thumbnails / str(item // 1000) / f"{item}.jpg"
 
     def vectors(self, manifest: Manifest) -> Path:
         return self.folder / "vectors" / f"{manifest.segment}.float16"

@@ -1,12 +1,26 @@
 """Reads the vectors, with no lock and no database."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
 
-from flyrank.core.arrays import Halves, Integers
+from flyrank.core.arrays import Halves, Integers, Mask
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.mapped import map_file
+from flyrank_protocol.errors import BadInput
+
+
+def pack_removed(removed: Mask) -> bytes:
+    return zlib.compress(np.packbits(removed).tobytes(), 1) if removed.any() else b""
+
+
+def _kept_rows(manifest: Manifest) -> Mask | None:
+    """None stands for all of them."""
+    if not manifest.removed:
+        return None
+    bits = np.frombuffer(zlib.decompress(manifest.removed), np.uint8)
+    return ~np.unpackbits(bits, count=manifest.rows).view(np.bool_)
 
 
 class Rows:
@@ -21,7 +35,7 @@ class Rows:
             self.items: Integers = map_file(layout.items(manifest), np.int64, shape[:1])
         except (FileNotFoundError, ValueError) as error:
             raise layout.damaged("its vectors are missing or cut short") from error
-        self.kept = manifest.kept_rows()
+        self.kept = _kept_rows(manifest)
         self.count = manifest.rows if self.kept is None else int(self.kept.sum())
 
     def find(self, items: Integers) -> Integers:
@@ -56,7 +70,13 @@ class Follower:
         return self._rows
 
     def _open(self) -> Rows:
-        return Rows(self._layout, self._layout.read_manifest())
+        manifest = self._layout.read_manifest()
+        try:
+            return Rows(self._layout, manifest)
+        except BadInput:
+            if self._layout.read_manifest().segment == manifest.segment:
+                raise
+            return self._open()  # the segment was replaced just now
 
     def _look(self) -> tuple[int, int] | None:
         try:

@@ -31,10 +31,14 @@ def cpu_has(feature: str) -> bool:
     return f"+{feature}" in os.environ.get("NUMBA_CPU_FEATURES", host).split(",")
 
 
-def choose_device(wanted: str, *, mps: bool = True) -> str:
-    """`cpu`, `cuda:N`, or on Apple silicon `mps`, which suits the models and no kernel."""
+def check_device(wanted: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
         raise BadInput(f"The device must be auto, cpu, cuda or cuda:N, not {wanted!r}.")
+
+
+def choose_device(wanted: str, *, mps: bool = True) -> str:
+    """`cpu`, `cuda:N`, or on Apple silicon `mps`, which suits the models and no kernel."""
+    check_device(wanted)
     if wanted == "cpu":
         return wanted
     if wanted == "auto":

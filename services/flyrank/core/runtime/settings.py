@@ -43,6 +43,16 @@ class Settings:
     idle_seconds: float = _setting(
         1800.0, "A live query that nobody uses closes after this.", min=1
     )
+    sample_seconds: float = _setting(
+        1.0, "The most time between the frames taken from a video.", min=0.01, max=3600
+    )
+    decode_seconds: float = _setting(
+        60.0, "A file that keeps its decoder from progress for this long is skipped.", min=1
+    )
+    rescan_seconds: float = _setting(
+        900.0, "How often a server scans its folders, for mounts that send no events.", min=1
+    )
+    thumbnail_megabytes: float = _setting(1024.0, "The most disk that thumbnails take.", min=0)
     bus: Path | None = _setting(None, "A private folder for the processes' sockets.")
 
     @property

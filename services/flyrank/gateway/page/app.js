@@ -29,24 +29,36 @@ function counted(count, noun) {
   return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+function clock(seconds) {
+  const [hours, minutes, rest] = [seconds / 3600, (seconds / 60) % 60, seconds % 60].map(Math.floor);
+  const padded = (number) => String(number).padStart(2, "0");
+  return `${hours ? `${hours}:${padded(minutes)}` : minutes}:${padded(rest)}`;
+}
+
 function makeTile(result) {
   const tile = document.createElement("li");
+  const isMoment = result.start !== undefined;
   tile.title = result.path;
-  if (!result.signature) {
+  if (result.signature) {
+    const href = api.mediaUrl(result, "file") + (isMoment ? `#t=${result.start}` : "");
+    const link = Object.assign(document.createElement("a"), { href, target: "_blank" });
+    const image = Object.assign(new Image(), { loading: "lazy", alt: result.path.split("/").pop() });
+    image.src = api.mediaUrl(result, "thumbnail");
+    link.append(image);
+    tile.append(link);
+  } else {
     tile.textContent = result.path;
-    return tile;
   }
-  const link = Object.assign(document.createElement("a"), { href: api.mediaUrl(result, "file"), target: "_blank" });
-  const image = Object.assign(new Image(), { loading: "lazy", alt: result.path.split("/").pop() });
-  image.src = api.mediaUrl(result, "thumbnail");
-  link.append(image);
-  tile.append(link);
+  const facts = [isMoment && `${clock(result.start)}–${clock(Math.ceil(result.end))}`, result.offline && "offline"];
+  const textContent = facts.filter(Boolean).join(" · ");
+  if (textContent) tile.append(Object.assign(document.createElement("span"), { className: "badge", textContent }));
   return tile;
 }
 
 // Tiles are kept from one ranking to the next, so that their pictures do not load again.
 function showResults(results) {
-  tiles = new Map(results.map((result) => [result.item, tiles.get(result.item) ?? makeTile(result)]));
+  const keyOf = (result) => [result.item, result.offline, result.path].join();
+  tiles = new Map(results.map((result) => [keyOf(result), tiles.get(keyOf(result)) ?? makeTile(result)]));
   [...tiles.values()].forEach((tile, place) => {
     if (grid.children[place] !== tile) grid.insertBefore(tile, grid.children[place] ?? null);
   });
@@ -129,7 +141,7 @@ async function showMore() {
   }
 }
 
-function showStatus({ items, skipped, indexing }) {
+function showStatus({ items, skipped, waiting, offline, indexing }) {
   const parts = [counted(items, "item")];
   if (skipped) parts.push(`${skipped.toLocaleString()} skipped`);
   progress.hidden = !indexing?.running;
@@ -143,7 +155,11 @@ function showStatus({ items, skipped, indexing }) {
     progress.removeAttribute("value");
   }
   collection.textContent = parts.join(" · ");
-  tell("server", indexing?.problem ? [indexing.problem] : []);
+  tell("server", [
+    ...(indexing?.problem ? [indexing.problem] : []),
+    ...offline.slice(0, 3).map((away) => `${away.path} ${away.reason}: ${counted(away.files, "file")} offline.`),
+    ...Object.entries(waiting).map(([reason, count]) => `${counted(count, "file")} skipped; each ${reason}`),
+  ]);
 }
 
 async function pollStatus() {

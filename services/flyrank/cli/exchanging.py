@@ -1,0 +1,70 @@
+"""`flyrank import`, `annotate` and `dump`."""
+
+from contextlib import closing
+from pathlib import Path
+
+from flyrank.cli.describing import counted
+from flyrank.cli.progress import show_progress
+from flyrank.cli.terminal import printable
+from flyrank.core import files
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.rows import Follower
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer import matching
+from flyrank.indexer.exchange import annotating
+from flyrank.indexer.exchange.importing import Import
+from flyrank.indexer.exchange.sheets import Hints, Sheet
+from flyrank.indexer.exchange.sources import Wanted
+from flyrank.indexer.folders import locate
+from flyrank.indexer.progress import Pace
+from flyrank.indexer.writer import open_writer
+from flyrank_protocol.errors import BadInput, Unavailable
+
+
+def import_vectors(settings: Settings, wanted: Wanted) -> None:
+    job, pace = Import(wanted), Pace()
+    matching.open_for_import(settings, job.dimension, job.model)
+    with open_writer(settings.collection) as writer, show_progress("rows") as report:
+        added = job.write(writer, lambda done: report(pace.at(done, job.rows)))
+    if job.left_out:
+        print(printable(f"Columns of lists or bytes were left out: {', '.join(job.left_out)}."))
+    if job.outside_root:
+        print(f"No thumbnails for {counted(job.outside_root, 'name')} outside --root.")
+    print(f"{added:,} new, {job.rows - added:,} already there.")
+
+
+def annotate(settings: Settings, table: Path, root: Path | None, hints: Hints) -> None:
+    matching.open_existing(settings)
+    sheet = Sheet(table, hints)
+    with open_writer(settings.collection) as writer:
+        outcome = annotating.annotate(writer, sheet, locate(root) if root else None)
+        types = writer.catalogue.columns()
+    for line, reason in outcome.left_out:
+        print(printable(f"Line {line}: {reason}."))
+    for name in outcome.columns:
+        role = ", and overrides the files' dates" * (name == sheet.date_name)
+        print(printable(f"Column {name!r} holds {types[name]}{role}."))
+    left_out = counted(len(outcome.left_out), "row")
+    print(f"{counted(outcome.annotated, 'file')} annotated, {left_out} left out.")
+
+
+def dump(settings: Settings, output: Path, *, force: bool) -> None:
+    from flyrank.indexer.exchange import dumping
+
+    matching.open_existing(settings)
+    if output.exists() and not (force and output.is_file()):
+        raise BadInput(f"{output} exists: choose another name, or replace a file with --force.")
+    if not output.parent.is_dir():
+        raise BadInput(f"The folder {output.parent} does not exist.")
+    rows, pace = Follower(settings.collection).latest(), Pace()
+    try:
+        with (
+            closing(Catalogue(rows.layout)) as catalogue,
+            show_progress("rows") as report,
+            files.replacing(output) as file,
+        ):
+            total = rows.manifest.rows
+            count = dumping.dump(rows, catalogue, file, lambda done: report(pace.at(done, total)))
+    except OSError as error:
+        raise Unavailable(f"{output} cannot be written ({error.strerror}).") from error
+    print(f"{counted(count, 'item')} written.")

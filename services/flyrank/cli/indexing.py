@@ -1,0 +1,84 @@
+"""`flyrank index` and `flyrank forget`. A scan that finds nothing to do loads nothing heavy."""
+
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from flyrank.cli.describing import counted, print_offline, print_skipped
+from flyrank.cli.terminal import printable
+from flyrank.core import files
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.manifest import Layout
+from flyrank.core.collection.schema import as_path
+from flyrank.core.models.spec import ModelSpec
+from flyrank.core.runtime.device import check_device, choose_device
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer import matching, storage
+from flyrank.indexer.folders import locate
+from flyrank.indexer.progress import Summary
+from flyrank.indexer.survey import Request, Survey, survey
+from flyrank_protocol.errors import BadInput
+
+_MOST_LISTED = 20
+
+
+def index(settings: Settings, request: Request) -> None:
+    check_device(settings.device)
+    if not request.folders:
+        matching.open_existing(settings)
+    spec = matching.open_for_request(settings, request)
+    with closing(Catalogue(Layout(settings.collection))) as catalogue:
+        if not (spec and (request.folders or catalogue.roots())):
+            raise BadInput("The collection has no folders yet: name one to index.")
+        found, summary = survey(catalogue, request), Summary()
+        if not (found.is_idle and storage.is_published(catalogue)):
+            found, summary = _take_in(settings, spec, request, found)
+        inside = tuple(request.folders) or (b"/",)
+        skipped = [each for each in catalogue.skipped() if (each.path + b"/").startswith(inside)]
+        listed = [each for each in skipped if not each.needs_extra]
+        print_skipped(islice(listed, _MOST_LISTED))
+        if len(listed) > _MOST_LISTED:
+            print("There are more, which `flyrank status --skipped` lists.")
+        if waiting := [each for each in skipped if each.needs_extra]:
+            print(printable(f"Skipped {counted(len(waiting), 'file')}; each {waiting[0].reason}"))
+        print_offline(catalogue.offline())
+    moments = f" ({counted(summary.moments, 'video moment')})" if summary.moments else ""
+    print(
+        f"{summary.embedded:,} new{moments}, {summary.recognised:,} moved or copied, "
+        f"{found.unchanged:,} unchanged, {summary.gone:,} gone, {len(skipped):,} skipped."
+    )
+
+
+def forget(settings: Settings, folder: Path) -> None:
+    from flyrank.indexer import forgetting
+    from flyrank.indexer.writer import open_writer
+
+    matching.open_existing(settings)
+    with open_writer(settings.collection) as writer:
+        forgotten = forgetting.forget(writer, root := locate(folder))
+    print(f"Forgot {counted(forgotten.files, 'file')} and {counted(forgotten.items, 'item')}.")
+    if forgotten.excluded:
+        shown = printable(files.readable(as_path(root)))
+        print(f"{shown} lies in an indexed folder, and stays out until you index it by name.")
+
+
+def _take_in(
+    settings: Settings, spec: ModelSpec, request: Request, found: Survey
+) -> tuple[Survey, Summary]:
+    from flyrank.cli.progress import show_progress
+    from flyrank.core.models import towers
+    from flyrank.indexer.indexing import Intake, Model
+    from flyrank.indexer.writer import open_writer
+
+    device = choose_device(settings.device)
+    if found.to_read:
+        towers.prepare(spec, device)
+    with open_writer(settings.collection) as writer, show_progress("files") as report:
+        if found.commits != writer.catalogue.commits():
+            found = survey(writer.catalogue, request)
+        intake = Intake(writer, Model(spec, device), settings)
+        intake.take(found)
+        with closing(intake.run()) as steps:
+            for progress in steps:
+                report(progress)
+    return found, intake.summary

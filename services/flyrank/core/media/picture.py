@@ -1,0 +1,58 @@
+"""A decoded photo or video frame, and the two things that are made of one."""
+
+import io
+from datetime import datetime
+from typing import NamedTuple
+
+from PIL import Image
+
+from flyrank.core.media import colour
+from flyrank.core.models.spec import ModelSpec
+
+THUMBNAIL_SIZE = 400
+
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+class Picture(NamedTuple):
+    """Turning and colour management wait until it is small, where they cost next to nothing."""
+
+    image: Image.Image  # opaque, and perhaps reduced, by a factor of its own along each side
+    stored_size: tuple[int, int]  # before any reduction or turn, in square pixels
+    orientation: int = 1
+    profile: bytes | None = None
+    taken: datetime | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._turned(self.stored_size)
+
+    def model_pixels(self, spec: ModelSpec) -> bytes:
+        return self.render((spec.image_size, spec.image_size), spec.resample).tobytes()
+
+    def thumbnail(self) -> bytes:
+        scale = min(THUMBNAIL_SIZE / max(self.size), 1)
+        width, height = (max(round(side * scale), 1) for side in self.size)
+        image = self.render((width, height), Image.Resampling.BICUBIC)
+        image.info.clear()
+        jpeg = io.BytesIO()
+        image.save(jpeg, "JPEG", quality=82)
+        return jpeg.getvalue()
+
+    def render(self, size: tuple[int, int], resample: int) -> Image.Image:
+        """Upright, in sRGB."""
+        image = colour.to_srgb(self.image.resize(self._turned(size), resample), self.profile)
+        turn = _TURNS.get(self.orientation)
+        return image if turn is None else image.transpose(turn)
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self.orientation in _SIDEWAYS else size

@@ -1,0 +1,1 @@
+"""Vectors and metadata, in from files and out to them."""
