@@ -46,11 +46,12 @@ def read(tmp_path):
         CLEAN.replace("1984-05-13", "5/13/1984").replace("1234.5", '"1,234.50"'),
         CLEAN.replace("1984-05-13", "13-May-1984").replace(",,", ",#N/A,"),
         CLEAN.replace("007", '"=""007"""').replace(",12,", ", 12 ,"),
+        CLEAN.replace(",12,", ",12.0,").replace("1234.5", "\uff11\u202f234.5"),
         "sep=;\npath;date;title;reel;metres;cleared;code\n"
         "a.jpg;1978;Picket, Zoë;12;1.234,5;TRUE;007\nb.jpg;13.05.1984;Depot;;0,25;FALSE;12",
         CLEAN.replace(",", "\t").replace("\t Z", ", Z"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_sheets_as_people_save_them(read, text):
     columns = read(text)
@@ -133,8 +134,9 @@ def test_columns_reach_the_api_and_follow_their_files(index, tmp_path):
     found = details(collection)
     assert [found[name].date[:4] for name in ("copy.jpg", "blue-002.jpg")] == ["1978", "2001"]
 
-    sheet.write_text(f"path,{column}\nred-003.jpg,4a\nblue-002.jpg,\n")
-    flyrank("annotate", collection, sheet, "--root", folder)
+    sheet.write_text(f"path,{column}\nred-003.jpg,4a\nblue-002.jpg,\ncopy.jpg,1\ngrève.jpg,2")
+    printed = flyrank("annotate", collection, sheet, "--root", folder).stdout
+    assert "holds text, since '4a' on line 2 is no number" in printed
     assert status(collection)["columns"] == {"Year": "date", column: "text"}
     (folder / "copy.jpg").unlink()
     (folder / "red-000.jpg").rename(folder / "moved.jpg")

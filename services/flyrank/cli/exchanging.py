@@ -42,8 +42,8 @@ def annotate(settings: Settings, table: Path, root: Path | None, hints: Hints) -
     for line, reason in outcome.left_out:
         print(printable(f"Line {line}: {reason}."))
     for name in outcome.columns:
-        role = ", and overrides the files' dates" * (name == sheet.date_name)
-        print(printable(f"Column {name!r} holds {types[name]}{role}."))
+        remark = f", {sheet.remarks[name]}" if name in sheet.remarks else ""
+        print(printable(f"Column {name!r} holds {types[name]}{remark}."))
     left_out = counted(len(outcome.left_out), "row")
     print(f"{counted(outcome.annotated, 'file')} annotated, {left_out} left out.")
 

@@ -1,5 +1,6 @@
 """The entry point: however a command ends, the user gets one sentence and an exit code."""
 
+import io
 import logging
 import os
 import signal
@@ -11,6 +12,8 @@ from flyrank_protocol.errors import FlyrankError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     for name in ("flyrank", "flyrank_protocol"):
         logging.getLogger(name).addHandler(handler)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ _TRUTH = {"true": True, "false": False, "yes": True, "no": False}
 # No leading zero or plus: 007 and +4420… are names, and would not survive being numbers.
 _NUMBERS = {
     mark: re.compile(
-        rf"-?(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group}' \u2019\xa0\u202f]\d{{3}})+|(?=[{point}]\d))"
+        rf"-?(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group}' \u2019]\d{{3}})+|(?=[{point}]\d))"
         rf"(?:[{point}]\d+)?(?:[eE][-+]\d+)?",
         re.ASCII,
     )
@@ -34,6 +35,7 @@ class BadCell(Exception):
 def typed(
     name: str, texts: Sequence[str], order: dates.Order | None, decimal: Decimal | None
 ) -> Column:
+    numerals = [_plain(text) for text in texts]
     readers: list[tuple[ColumnType, Callable[[str], Cell]]] = [
         ("boolean", _truth),
         ("number", partial(_number, decimal=evident_decimal([texts]) or decimal)),
@@ -41,18 +43,19 @@ def typed(
     ]
     for column_type, read in readers:
         with suppress(ValueError):
-            cells = _read_all(texts, read)
+            cells = _read_all(numerals, read)
             if all(cell is None for cell in cells):
                 break
-            whole = column_type == "number" and not any(isinstance(cell, float) for cell in cells)
-            return Column(name, "integer" if whole else column_type, cells)
+            if column_type == "number" and all(map(_is_whole, cells)):
+                return Column(name, "integer", [None if c is None else int(c) for c in cells])
+            return Column(name, column_type, cells)
     return Column(name, "text", [text or None for text in texts])
 
 
 def as_dates(texts: Sequence[str], order: dates.Order | None) -> list[Cell | None]:
     """For the column that must hold dates."""
     try:
-        return _read_all(texts, partial(dates.parse, order=order))
+        return _read_all([*map(_plain, texts)], partial(dates.parse, order=order))
     except _Unfit as unfit:
         raise BadCell(
             unfit.place,
@@ -64,11 +67,29 @@ def as_dates(texts: Sequence[str], order: dates.Order | None) -> list[Cell | Non
 def evident_decimal(columns: Iterable[Sequence[str]]) -> Decimal | None:
     """The mark that some column of numbers can only be read with."""
     for texts in columns:
-        values = {text for text in texts if text.lower() not in _NO_VALUE}
+        values = {_plain(text) for text in set(texts) if text.lower() not in _NO_VALUE}
         point, comma = (all(map(form.fullmatch, values)) for form in _NUMBERS.values())
         if point != comma:
             return "point" if point else "comma"
     return None
+
+
+def odd_one_out(texts: Sequence[str]) -> int | None:
+    """The first cell that is no number, in a column where most are."""
+    filled = [place for place, text in enumerate(texts) if text.lower() not in _NO_VALUE]
+    forms = _NUMBERS.values()
+    odd = [n for n in filled if not any(form.fullmatch(_plain(texts[n])) for form in forms)]
+    return odd[0] if 0 < len(odd) < len(filled) / 2 else None
+
+
+def _plain(text: str) -> str:
+    """With ASCII's digits, spaces and minus."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+
+
+def _is_whole(cell: Cell | None) -> bool:
+    """12.0 is how pandas writes 12 in a column with gaps."""
+    return not isinstance(cell, float) or (cell.is_integer() and abs(cell) < 2**53)
 
 
 class _Unfit(ValueError):

@@ -37,6 +37,7 @@ class Sheet:
 
     def __init__(self, file: Path, hints: Hints) -> None:
         self.file, self._hints = file, hints
+        self.remarks: dict[str, str] = {}  # on the columns that were read, by name
         lines = read_lines(file, hints.encoding, newline="")
         top = list(islice(lines, _MOST_TITLE_LINES))
         wanted = [hints.path_column] if hints.path_column else _PATH_NAMES
@@ -49,10 +50,6 @@ class Sheet:
         self.date_column = _find(self._names, _DATE_NAMES if named is None else [named])
         if named and self.date_column is None:
             raise BadInput(f"{file} has no column {named!r}.")
-
-    @property
-    def date_name(self) -> str | None:
-        return None if self.date_column is None else self._names[self.date_column]
 
     def read(self, rows: Sequence[Row]) -> tuple[list[Column], list[Cell | None] | None]:
         """The own columns of some of its rows, and their dates."""
@@ -70,6 +67,7 @@ class Sheet:
                 if place == self.date_column:
                     given_dates = cells.as_dates(texts, order)
                     columns.append(Column(name, "date", given_dates))
+                    self.remarks[name] = "and overrides the files' dates"
                 else:
                     columns.append(cells.typed(name, texts, order, decimal or self._usual(texts)))
             except cells.BadCell as bad:
@@ -77,6 +75,8 @@ class Sheet:
                     f"{texts[bad.place]!r}, in column {name!r} on line {rows[bad.place].line} of "
                     f"{self.file}, {bad.fault}."
                 ) from None
+            if columns[-1].type == "text" and (odd := cells.odd_one_out(texts)) is not None:
+                self.remarks[name] = f"since {texts[odd]!r} on line {rows[odd].line} is no number"
         return columns, given_dates
 
     def _usual(self, texts: Sequence[str]) -> cells.Decimal | None:
