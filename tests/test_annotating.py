@@ -158,3 +158,21 @@ def test_columns_reach_the_api_and_follow_their_files(index, tmp_path):
         sheet.write_text(text)
         assert cause in refusal("annotate", collection, sheet)
     assert details(collection) == found
+
+
+def test_renumbering_or_reusing_a_name_mislabels_nothing(index, tmp_path):
+    folder, collection = made.write_photos(tmp_path / "photos", 3), tmp_path / "collection"
+    index(folder)
+    (sheet := tmp_path / "a.csv").write_text(
+        "path,Date,Year\nD:\\Photos\\red-000.jpg,,1950\nd:\\photos\\blue-002.jpg,,1960"
+    )
+    assert "--strip" in refusal("annotate", collection, sheet)
+    flyrank("annotate", collection, sheet, "--strip", "D:\\Photos")
+    (folder / "red-000.jpg").rename(folder / "first.jpg")
+    (folder / "green-001.jpg").rename(folder / "red-000.jpg")
+    (folder / "blue-002.jpg").unlink()
+    index(folder)
+    made.picture("blue", 70).save(folder / "blue-002.jpg")
+    index(folder)
+    dated = {name: each.date for name, each in details(collection).items() if each.columns}
+    assert dated == {"first.jpg": "1950"}

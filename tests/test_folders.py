@@ -103,6 +103,40 @@ def test_a_link_to_a_disk_that_is_away_is_offline_and_a_deleted_one_is_gone(
     assert scan() == "0 new, 0 moved or copied, 2 unchanged, 2 gone, 0 skipped.\n"
 
 
+def test_a_bind_mount_counts_as_a_mount(scan, library, home, tmp_path):
+    put(tmp_path, "disk/a.jpg")
+    (inner := library / "my disk").mkdir()
+    if subprocess.run(["mount", "--bind", tmp_path / "disk", inner], check=False).returncode:
+        pytest.skip("mounting needs root")
+    try:
+        scan(library)
+    finally:
+        subprocess.run(["umount", inner], check=True)
+    scan()
+    assert offline(home) == ["a.jpg"]
+
+
+def test_links_can_be_forgotten_by_their_own_names(scan, library, home, tmp_path):
+    put(disk := tmp_path / "disk", "folder/a.jpg", "b.jpg")
+    for name in ("folder", "b.jpg"):
+        (library / name).symlink_to(disk / name)
+    (tmp_path / "shortcut").symlink_to(library)
+    scan(library)
+    shutil.rmtree(disk)
+    scan()
+    for name in ("folder", "b.jpg"):
+        assert "1 file and 1 item" in flyrank("forget", home, tmp_path / "shortcut" / name).stdout
+    assert scan() == "0 new, 0 moved or copied, 2 unchanged, 0 gone, 0 skipped.\n"
+
+
+def test_a_root_that_was_emptied_on_purpose_is_not_offline(scan, library, home, tmp_path):
+    put(inbox := tmp_path / "inbox", "a.jpg")
+    scan(library, inbox)
+    (inbox / "a.jpg").rename(library / "b.jpg")
+    assert "Offline" not in scan()
+    assert scan(exclude=["*.jpg"]) == "0 new, 0 moved or copied, 0 unchanged, 3 gone, 0 skipped.\n"
+
+
 def test_a_copy_in_reach_is_shown_before_one_that_is_offline(scan, library, home, tmp_path):
     scan(library, shutil.copytree(library, backup := tmp_path / "backup"))
     shutil.rmtree(backup)
@@ -189,8 +223,8 @@ def test_globs(glob, matches, others):
     rules = Rules([Rule(b"/photos (1)/", glob.encode(), include=False)])
     for path in matches + others:
         folder, name = os.path.split(f"/photos (1)/{path}".encode())
-        assert rules.admits(folder + b"/", name, is_folder=False) == (path in others)
-        assert rules.admits(b"/elsewhere/", name, is_folder=False)
+        assert rules.admits_file(folder + b"/", name) == (path in others)
+        assert rules.admits_file(b"/elsewhere/", name)
 
 
 def test_a_hidden_folder_added_by_name_survives_its_parents_scan(scan, library):

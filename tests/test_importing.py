@@ -205,7 +205,7 @@ def test_parquet_of_other_programs(tmp_path):
     table = {
         "id": [7, 8, 9],
         "clip": pa.array((3 * vectors).tolist(), pa.large_list(pa.float64())),
-        "date": [datetime(2001, 2, 3, 4, 5, 6, 7), None, None],
+        "date": pa.array([981_173_106_000_000_007, None, None], pa.timestamp("ns")),
         "label": pa.array(["cat", None, "cat"]).dictionary_encode(),
         "score": [0.5, float("nan"), 2],
     }
@@ -220,6 +220,7 @@ def test_parquet_of_other_programs(tmp_path):
         ({"other": table["clip"]}, "choose one with --vector-column"),
         ({"clip": [1, 2, 3]}, "no column that holds a list"),
         ({"clip": [[1.0] * 8, None, [1.0] * 8]}, "Row 1 of"),
+        ({"when": pa.array([2**60] * 3, pa.timestamp("ms"))}, "column 'when'"),
         ({"id": ["a", "", "c"]}, "nothing in 'id'"),
     ]:
         pq.write_table(pa.table(table | change), path)
@@ -269,5 +270,6 @@ def test_a_dump_reads_back_whole_and_spares_embedding(index, tiny_model, save, t
     ]
     assert flyrank("import", one, dump).stdout == "0 new, 8 already there.\n"
     assert index(folder, into="b").stdout.startswith("0 new, 5 moved or copied")
+    assert details(other)["reel.mp4"].date == "1978"
     flyrank("import", tmp_path / "unnamed", *save(made.embeddings(2)[0]))
     assert f"were made with {tiny_model}" in refusal("import", tmp_path / "unnamed", dump)

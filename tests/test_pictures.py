@@ -8,6 +8,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 import pyvips
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
@@ -90,9 +91,21 @@ def test_each_kind_of_pixel(image, kind, looks, either_way):
 
 
 @pytest.mark.parametrize(("dtype", "white"), [("u2", 4095), ("i4", 65535), ("f4", 1), ("f4", 255)])
-def test_deep_grey_of_other_ranges(dtype, white):
+def test_deep_grey_of_other_ranges(dtype, white, either_way):
     deep = Image.fromarray((np.asarray(GREY) * (white / 255)).astype(dtype))
     assert_looks_like(made.encoded(deep, "TIFF"), GREY)
+
+
+def test_sixteen_bits_in_which_zero_is_white():
+    negative, file = (255 - np.asarray(GREY, np.uint16)) * 257, io.BytesIO()
+    tifffile.imwrite(file, negative, photometric="miniswhite")
+    assert_looks_like(file.getvalue(), GREY)
+
+
+def test_a_large_scan_in_one_strip():
+    noise = np.random.default_rng(0).integers(256, size=(7500, 7500), dtype=np.uint8)
+    data = made.encoded(Image.fromarray(noise), "TIFF", compression="packbits", strip_size=2**30)
+    assert np.abs(pixels(data) - 127.5).max() < 3
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

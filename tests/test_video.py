@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from flyrank.core.media import formats
 from flyrank.core.media.video import packets
 from flyrank.core.media.video.moments import moments, picture_at
 from flyrank_protocol.errors import Unusable
@@ -35,7 +36,7 @@ def upright(picture):
 def check_thumbnails(path, found):
     for moment in found:
         with path.open("rb") as file:
-            again = picture_at(file, moment.start, seekable=found[-1].seekable)
+            again = picture_at(file, moment.start, moment.position)
         assert distance(upright(again), upright(moment.picture)) < 1
 
 
@@ -219,6 +220,24 @@ def test_a_recording_that_starts_in_mid_flow(tmp_path):
     path = videos.write(tmp_path / "a", frames_of((shot(n), 2) for n in range(4)), "mpeg2.mpg")
     path.write_bytes(path.read_bytes()[10_001:])
     assert distance(upright(moments_of(path)[-1].picture), shot(3)) < 6
+    capture = videos.write(path, map(shot, range(9)), "avchd.MTS").read_bytes()[1001:]
+    assert formats.identify(capture[: formats.HEAD_BYTES]).kind == "video"
+
+
+def test_a_dropout_keeps_its_length(tmp_path):
+    times = [*range(50), *range(800, 850)]
+    frames, kind = frames_of([(shot(0), 2), (shot(1), 2)]), videos.Kind("mpegts", "mpeg2video")
+    found = moments_of(videos.write(tmp_path / "a", frames, kind, times=times))
+    assert [each.start for each in found] == [0, 32_000]
+
+
+@pytest.mark.parametrize("kind", ["mpeg2.mxf", "h264.avi", "mpeg4.avi", "mpeg2.mpg", "refresh.ts"])
+def test_a_thumbnail_is_the_very_frame_though_stamps_are_vague(kind, tmp_path):
+    path = videos.write(tmp_path / kind, map(shot, range(200)), kind)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
+    found = moments_of(path)
+    assert max(each.end - each.start for each in found) <= 1200
+    check_thumbnails(path, found[:-1])
 
 
 def test_a_playlist_opens_no_other_file(tmp_path):
@@ -254,7 +273,9 @@ def test_moments_through_every_interface(collection, tmp_path):
         thumbnail = client.request("GET", f"{address}/thumbnail").body
         assert distance(Image.open(io.BytesIO(thumbnail)), shot(1)) < 6
         signed = f"{address}/file?signature={best['signature']}"
-        part = client.request("GET", signed, headers={"Range": "bytes=100-199"})
+        (folder / "reel.JPG.gz").write_text("another file")
+        headers = {"Range": "bytes=100-199", "Accept-Encoding": "gzip"}
+        part = client.request("GET", signed, headers=headers)
         assert (part.status, part.body) == (206, path.read_bytes()[100:200])
         assert part.headers["Content-Type"] == "video/mp4"
         refused = client.request("POST", "/v1/search", {"positives": [upload(path)]})

@@ -29,7 +29,7 @@ class Decode(Job, frozen=True):
 class MakeThumbnail(Job, frozen=True):
     path: bytes
     start: int | None = None  # a moment's, in milliseconds
-    seekable: bool = True
+    position: int | None = None  # of its frame in the file
 
 
 class EmbedPixels(Job, frozen=True):

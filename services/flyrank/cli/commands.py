@@ -106,6 +106,7 @@ def annotate(
     settings: Settings,
     table: Annotated[Path, Argument(metavar="CATALOGUE.csv")],
     root: Annotated[Path | None, Option(help="The folder that its paths start from.")] = None,
+    strip: Annotated[str, Option(help="A start to take off its paths, such as D:/Photos.")] = "",
     path_column: Column = None,
     date_column: Column = None,
     date_order: Annotated[
@@ -121,7 +122,7 @@ def annotate(
     from flyrank.indexer.exchange.sheets import Hints
 
     hints = Hints(path_column, date_column, date_order, decimal, encoding)
-    exchanging.annotate(settings, table, root, hints)
+    exchanging.annotate(settings, table, root, strip, hints)
 
 
 @app.command()

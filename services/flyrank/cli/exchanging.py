@@ -33,11 +33,11 @@ def import_vectors(settings: Settings, wanted: Wanted) -> None:
     print(f"{added:,} new, {job.rows - added:,} already there.")
 
 
-def annotate(settings: Settings, table: Path, root: Path | None, hints: Hints) -> None:
+def annotate(settings: Settings, table: Path, root: Path | None, strip: str, hints: Hints) -> None:
     matching.open_existing(settings)
     sheet = Sheet(table, hints)
     with open_writer(settings.collection) as writer:
-        outcome = annotating.annotate(writer, sheet, locate(root) if root else None)
+        outcome = annotating.annotate(writer, sheet, locate(root) if root else None, strip)
         types = writer.catalogue.columns()
     for line, reason in outcome.left_out:
         print(printable(f"Line {line}: {reason}."))

@@ -9,12 +9,10 @@ from flyrank.cli.terminal import printable
 from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.collection.schema import as_path
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import check_device, choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer import matching, storage
-from flyrank.indexer.folders import locate
 from flyrank.indexer.progress import Summary
 from flyrank.indexer.survey import Request, Survey, survey
 from flyrank_protocol.errors import BadInput
@@ -55,11 +53,11 @@ def forget(settings: Settings, folder: Path) -> None:
 
     matching.open_existing(settings)
     with open_writer(settings.collection) as writer:
-        forgotten = forgetting.forget(writer, root := locate(folder))
+        forgotten = forgetting.forget(writer, folder)
     print(f"Forgot {counted(forgotten.files, 'file')} and {counted(forgotten.items, 'item')}.")
     if forgotten.excluded:
-        shown = printable(files.readable(as_path(root)))
-        print(f"{shown} lies in an indexed folder, and stays out until you index it by name.")
+        shown = printable(files.readable(forgotten.excluded))
+        print(f"{shown} lies in an indexed folder, and stays out until you index or --include it.")
 
 
 def _take_in(

@@ -97,4 +97,4 @@ def _picture(file: BinaryIO, job: MakeThumbnail) -> Picture:
     formats.require("av")
     from flyrank.core.media.video import moments
 
-    return moments.picture_at(file, job.start, seekable=job.seekable)
+    return moments.picture_at(file, job.start, job.position)

@@ -97,7 +97,7 @@ class Library:
         try:
             async with self._thumbnail_slots:
                 file = await self.file(item)
-                job = MakeThumbnail(file.path, start, self._catalogue.is_seekable(item))
+                job = MakeThumbnail(file.path, start, self._catalogue.position(item))
                 made = await self._workers.ask(job, Thumbnail)
         except Unusable as error:
             raise Unusable(f"Item {item} has no thumbnail: {error}.") from error

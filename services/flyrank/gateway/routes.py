@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 import msgspec
 import prometheus_client
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 from msgspec.structs import asdict, replace
 
 from flyrank.core.runtime.settings import Settings
@@ -41,6 +42,15 @@ class Route(NamedTuple):
     parameters: type | None = None
     status: int = 200
     access: Literal["token", "signature", "open"] = "token"
+
+
+class _ThisFile(web.FileResponse):
+    """Left to itself, aiohttp would send a.jpg.gz for a.jpg."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        headers = request.headers.copy()
+        headers.popall("Accept-Encoding", None)
+        return await super().prepare(request.clone(headers=headers))
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
@@ -151,7 +161,7 @@ class Handlers:
         """An item's original file, whole or by ranges."""
         found = await self._library.file(item_id(request))
         headers = {"Content-Type": found.media_type, **_MEDIA_HEADERS}
-        return web.FileResponse(os.fsdecode(found.path), headers=headers)
+        return _ThisFile(os.fsdecode(found.path), headers=headers)
 
     async def vector(self, request: web.Request) -> web.Response:
         """An item's stored vector."""

@@ -1,13 +1,15 @@
 """Lists the files under a folder."""
 
 import os
-import stat
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import NamedTuple
+from zlib import crc32
 
 from flyrank.core import files
 from flyrank.core.collection.schema import as_folder
@@ -34,6 +36,11 @@ class Stamp(NamedTuple):
 
 
 TRY_AGAIN = Stamp(-1, -1, -1, -1)  # matches no file
+
+
+def mark(name: bytes, size: int, modified: int, changed: int) -> int:
+    """Where a folder's marks add up as they did before, none of its files need be looked up."""
+    return hash((crc32(name), size, modified, changed)) & 2**40 - 1
 
 
 class Listing(NamedTuple):
@@ -68,18 +75,19 @@ def check_folder(root: bytes, rules: Rules, collection: Path) -> None:
 def walk(root: bytes, rules: Rules, collection: Path) -> Iterator[Listing]:
     """Links come last, so that a folder is known by its own name where it has one."""
     own = _identity(os.stat(collection)) if collection.exists() else None
-    seen = set(_ancestors(root))  # a link to one of those is a loop
-    pending = deque([(root, False, False)])  # a folder, if it is a link, if it lies behind one
+    ancestors, mount_points = list(_ancestors(root)), _mount_points()
+    seen = set(ancestors)  # a link to one of those is a loop
+    pending = deque([_Stop(root, ancestors[0][0] if ancestors else None, False, False)])
     while pending:
-        folder, is_link, linked = pending.pop()
+        folder, outer_device, is_link, behind_link = pending.pop()
         try:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 identity = _identity(os.fstat(descriptor))
-                if identity == own or (linked and identity in seen):
+                if identity == own or (behind_link and identity in seen):
                     continue
                 seen.add(identity)
-                is_mount = os.stat("..", dir_fd=descriptor).st_dev != identity[0]
+                is_mount = identity[0] != outer_device or folder in mount_points
                 listing = Listing(folder, {}, {}, is_link, is_mount)
                 inner = _list(descriptor, listing, rules)
             finally:
@@ -88,32 +96,45 @@ def walk(root: bytes, rules: Rules, collection: Path) -> Iterator[Listing]:
             yield Listing(folder, {}, {folder: f"cannot be listed ({error.strerror})"})
             continue
         for name, link in sorted(inner):
-            (pending.appendleft if link else pending.append)(
-                (folder + name + b"/", link, linked or link)
-            )
+            stop = _Stop(folder + name + b"/", identity[0], link, behind_link or link)
+            (pending.appendleft if link else pending.append)(stop)
         yield listing
+
+
+class _Stop(NamedTuple):
+    folder: bytes
+    outer_device: int | None
+    is_link: bool
+    behind_link: bool
 
 
 def _list(descriptor: int, listing: Listing, rules: Rules) -> list[tuple[bytes, bool]]:
     """Fill in the files. Returns the folders' names, and whether each is a link."""
     inner = []
-    folder, found, admits = listing.folder, listing.files, rules.admits
+    folder, found = listing.folder, listing.files
     with os.scandir(descriptor) as entries:  # spares the kernel each file's whole path
         for entry in entries:
             name = entry.name.encode(_ENCODING, "surrogateescape")
             try:
                 if entry.is_dir():
-                    if admits(folder, name, is_folder=True):
+                    if rules.admits_folder(folder, name):
                         inner.append((name, entry.is_symlink()))
-                elif admits(folder, name, is_folder=False):
-                    status = entry.stat()
-                    if stat.S_ISREG(status.st_mode):
-                        found[name] = status
+                elif rules.admits_file(folder, name) and S_ISREG((status := entry.stat()).st_mode):
+                    found[name] = status
             except OSError as error:
                 # A file that was deleted just now is no fault.
                 if entry.is_symlink() or not isinstance(error, FileNotFoundError):
                     listing.unreached[folder + name] = f"cannot be read ({error.strerror})"
     return inner
+
+
+def _mount_points() -> set[bytes]:
+    """A bind mount has no device of its own, so only Linux's own list tells it."""
+    table = Path("/proc/self/mounts")
+    points = (
+        (line.split(b" ")[1] for line in table.read_bytes().splitlines()) if table.exists() else ()
+    )
+    return {as_folder(re.sub(rb"\\(...)", lambda m: bytes([int(m[1], 8)]), p)) for p in points}
 
 
 def _is_media(path: bytes) -> bool:

@@ -1,48 +1,68 @@
-"""Removes a folder from a collection on purpose."""
+"""Removes a folder, or a file, from a collection on purpose."""
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from flyrank.core import files
 from flyrank.core.collection.catalogue import beneath
-from flyrank.core.collection.schema import UNDER, as_path, split, under
+from flyrank.core.collection.schema import UNDER, as_folder, split, under
 from flyrank.indexer.ledger import Ledger
 from flyrank.indexer.rules import literal
 from flyrank.indexer.writer import Writer
 from flyrank_protocol.errors import BadInput
 
 _MOST_DEAD = 0.01  # of the rows; for fewer, copying all the others is not worth the space
+_THERE = "({0} = :path OR {0} >= :folder AND {0} < :past)"
 
 
 class Forgotten(NamedTuple):
     files: int
     items: int
-    excluded: bool  # it lies in a folder that is still indexed, and would have come back
+    excluded: bytes | None  # it lies in a folder that is still indexed, and would have come back
 
 
-def forget(writer: Writer, folder: bytes) -> Forgotten:
+def forget(writer: Writer, given: Path) -> Forgotten:
     """Content that also has a file elsewhere keeps its items."""
-    run, within = writer.database.execute, under(folder)
-    dropped = run(f"DELETE FROM files WHERE {UNDER} AND key IS NOT NULL", within).rowcount
-    others = sum(
-        run(f"DELETE FROM {table} WHERE {UNDER}", within).rowcount
-        for table in ("files", "roots", "mounts", "rules")
-    )
-    run("DELETE FROM offline WHERE path >= :folder AND path < :past", within)
-    Ledger(writer.catalogue).recount_offline()
-    _remove_imported(writer, folder)
-    items = _erase_removed(writer, folder)
-    dead = writer.mask_of("SELECT item FROM removed WHERE last_folder IS NULL")
+    found = next(filter(None, (_drop(writer, path) for path in _spellings(given))), None)
+    dead = writer.mask_of("SELECT item FROM removed WHERE last_path IS NULL")
     due = dead.sum() > _MOST_DEAD * len(dead)
-    if not (dropped or others or items or due):
-        raise BadInput(f"The collection holds nothing from {files.readable(as_path(folder))}.")
-    excluded = bool(dropped) and _keep_out(writer, folder)
+    if not (found or due):
+        shown = files.readable(next(_spellings(given)))
+        raise BadInput(f"The collection holds nothing from {shown}.")
     writer.commit()
     if due:
         writer.drop_rows(dead)
         writer.commit()
-        run("VACUUM")
-    return Forgotten(dropped, items, excluded)
+        writer.database.execute("VACUUM")
+    return found or Forgotten(0, 0, None)
+
+
+def _spellings(given: Path) -> Iterator[bytes]:
+    """A root is stored with its links resolved, and what lies in it by the links' own names."""
+    path = Path(os.path.abspath(given.expanduser()))
+    for start in (*reversed(path.parents), path):
+        yield bytes(Path(os.path.realpath(start), path.relative_to(start)))
+
+
+def _drop(writer: Writer, path: bytes) -> Forgotten | None:
+    run, (parent, name) = writer.database.execute, split(path)
+    place = {**under(as_folder(path)), "path": path, "parent": parent, "name": name}
+    dropped = writer.catalogue.count_files(as_folder(path)) or writer.catalogue.count_files(path)
+    entries = [
+        *(f"{table} WHERE {UNDER}" for table in ("files", "roots", "mounts", "rules")),
+        "files WHERE folder = :parent AND name = :name",
+        f"offline WHERE {_THERE.format('path')}",
+    ]
+    changes = sum(run(f"DELETE FROM {entry}", place).rowcount for entry in entries)
+    Ledger(writer.catalogue).recount_offline()
+    _remove_imported(writer, as_folder(path))
+    items = _erase_removed(writer, place)
+    inside = path.startswith(tuple(writer.catalogue.roots()))
+    if excluded := dropped and inside and os.path.lexists(path):
+        run("INSERT OR REPLACE INTO rules VALUES (?, ?, 0)", [parent, literal(name)])
+    return Forgotten(dropped, items, path if excluded else None) if changes or items else None
 
 
 def _remove_imported(writer: Writer, folder: bytes) -> None:
@@ -54,25 +74,17 @@ def _remove_imported(writer: Writer, folder: bytes) -> None:
     writer.database.executemany("INSERT OR REPLACE INTO removed VALUES (?, ?)", inside)
 
 
-def _erase_removed(writer: Writer, folder: bytes) -> int:
+def _erase_removed(writer: Writer, place: dict[str, bytes]) -> int:
     """All that is known of the items that were last there. Only their rows are left."""
-    run, within = writer.database.execute, under(folder)
-    last_there = "last_folder >= :folder AND last_folder < :past"
+    run, last_there = writer.database.execute, _THERE.format("last_path")
     chosen = f"SELECT item FROM removed WHERE {last_there}"
-    for (item,) in run(chosen, within):
-        writer.layout.thumbnail(item).unlink(missing_ok=True)
+    items = {item for (item,) in run(chosen, place)}
+    for thumbnail in writer.layout.thumbnails.glob("*/*.jpg") if items else ():
+        if thumbnail.stem.isdecimal() and int(thumbnail.stem) in items:
+            thumbnail.unlink(missing_ok=True)
+    keys = f"SELECT key FROM items WHERE id IN ({chosen})"
     for table in ("annotations", "videos"):
-        run(
-            f"DELETE FROM {table} WHERE key IN (SELECT key FROM items WHERE id IN ({chosen}))",
-            within,
-        )
-    run(f"DELETE FROM items WHERE id IN ({chosen})", within)
-    return run(f"UPDATE removed SET last_folder = NULL WHERE {last_there}", within).rowcount
-
-
-def _keep_out(writer: Writer, folder: bytes) -> bool:
-    if inside := os.path.isdir(folder) and folder.startswith(tuple(writer.catalogue.roots())):
-        parent, name = split(as_path(folder))
-        rule = [parent, literal(name)]
-        writer.database.execute("INSERT OR REPLACE INTO rules VALUES (?, ?, 0)", rule)
-    return inside
+        run(f"DELETE FROM {table} WHERE key IN ({keys})", place)
+    run(f"DELETE FROM items WHERE id IN ({chosen})", place)
+    run(f"UPDATE removed SET last_path = NULL WHERE {last_there}", place)
+    return len(items)

@@ -135,6 +135,8 @@ class Intake:
         self.summary.moments += sum(start != STILL for _, start in batch.new)
         for file, news in batch.news:
             if self._ledger.to_read.get(file.path) == file.stamp:
+                if isinstance(news, View) and file in self._fresh and file not in self._begun:
+                    self._ledger.inherit_annotation(file.path, news.key)
                 self._record(file, news)
             elif isinstance(news, View):  # the file went or changed meanwhile
                 self._ledger.set_homeless(news.key, file.path)
@@ -152,7 +154,7 @@ class Intake:
             if isinstance(news, Done):
                 self._ledger.set_whole(news.key)
         elif isinstance(news, View):
-            self._ledger.set_video(news.key, news.seconds_apart, seekable=news.seekable)
+            self._ledger.set_video(news.key, news.seconds_apart)
             if file not in self._begun:  # so that its moments can be found as they come
                 self._begun[file] = news.key
                 self._ledger.set_file(file.path, TRY_AGAIN, news.key)
@@ -189,4 +191,5 @@ def _identities(news: list[tuple[_File, News]]) -> Iterable[Identity]:
 
 
 def _item(file: _File, view: View) -> NewItem:
-    return NewItem(view.key, view.start, view.stop, *view.size, file.stamp.size, view.taken)
+    facts = *view.size, file.stamp.size, view.taken
+    return NewItem(view.key, view.start, view.stop, *facts, position=view.position)

@@ -1,11 +1,11 @@
 """Writes down which file has which content."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.schema import split
-from flyrank.indexer.folders import TRY_AGAIN, Stamp
+from flyrank.indexer.folders import TRY_AGAIN, Stamp, mark
 from flyrank.indexer.survey import Survey
 from flyrank.indexer.writer import NewItem
 
@@ -33,9 +33,10 @@ class Ledger:
             self._one(f"SELECT size, modified FROM files WHERE {_AT}", split(path)).fetchone()
             for path in (*survey.gone, *survey.to_read)
         }
+        self.to_read = survey.to_read
         to_read = [each for each in survey.to_read.items() if not self._follow_move(*each)]
         self.drop(survey.gone)
-        if len(to_read) < len(survey.to_read):
+        if survey.to_read or survey.gone:
             self.recount_offline()
         # A renamed file is out of the results until it is read, so those do not wait their turn.
         to_read.sort(key=lambda file: (file[1][:2] not in vacated, -file[1].modified, file[0]))
@@ -49,13 +50,14 @@ class Ledger:
         reason: str | None = None,
         needs: str | None = None,
     ) -> None:
-        self.drop([path])
+        folder, name = split(path)
+        self._one(f"DELETE FROM files WHERE {_AT}", [folder, name])
         self._one(
-            "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [*split(path), *stamp, key, reason, needs],
+            "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [folder, name, *stamp, mark(name, *stamp[:3]), key, reason, needs],
         )
         if key:
-            self._carry_annotation(path, key)
+            self._place_annotation(path, key)
 
     def set_unread(self, path: bytes, stamp: Stamp, reason: str | None, needs: str | None) -> None:
         """The fault is not the content's, so the file keeps any items that it had."""
@@ -65,17 +67,13 @@ class Ledger:
     def set_homeless(self, key: bytes, path: bytes) -> None:
         """Remove a content's items, unless another file has it."""
         self._one(
-            """INSERT OR IGNORE INTO removed SELECT id, :folder FROM items WHERE key = :key
+            """INSERT OR IGNORE INTO removed SELECT id, :path FROM items WHERE key = :key
                AND name IS NULL AND NOT EXISTS (SELECT 1 FROM files WHERE key = :key)""",
-            {"key": key, "folder": split(path)[0]},
+            {"key": key, "path": path},
         )
 
-    def set_video(self, key: bytes, seconds_apart: float, *, seekable: bool) -> None:
-        self._one(
-            """INSERT INTO videos VALUES (?, ?, ?, 0)
-               ON CONFLICT DO UPDATE SET seekable = seekable AND excluded.seekable""",
-            [key, seconds_apart, seekable],
-        )
+    def set_video(self, key: bytes, seconds_apart: float) -> None:
+        self._one("INSERT OR IGNORE INTO videos VALUES (?, ?, 0)", [key, seconds_apart])
 
     def set_whole(self, key: bytes) -> None:
         self._one("UPDATE videos SET whole = 1 WHERE key = ?", [key])
@@ -83,45 +81,50 @@ class Ledger:
     def describe(self, items: Iterable[NewItem]) -> None:
         """Items that came from an import, or from an older format, may lack these."""
         self._many(
-            """UPDATE items SET width = ?, height = ?, size = ?, taken = ?
+            """UPDATE items SET width = ?, height = ?, size = ?, taken = ?, position = ?
                WHERE key = ? AND start = ?""",
-            ((each.width, each.height, each.size, each.taken, *each.identity) for each in items),
+            ((i.width, i.height, i.size, i.taken, i.position, *i.identity) for i in items),
+        )
+
+    def inherit_annotation(self, path: bytes, key: bytes) -> None:
+        """Content never seen before, at an annotated path, is taken for an edit of that file."""
+        self._one(
+            """INSERT OR IGNORE INTO annotations
+               SELECT ?, NULL, date, cells FROM annotations WHERE path = ?""",
+            [key, path],
         )
 
     def recount_offline(self) -> None:
         for (path,) in self._one("SELECT path FROM offline WHERE files").fetchall():
-            count = self._catalogue.count_files(path)
-            self._one("UPDATE offline SET files = ? WHERE path = ?", [count, path])
+            if count := self._catalogue.count_files(path):
+                self._one("UPDATE offline SET files = ? WHERE path = ?", [count, path])
+            else:
+                self._one("DELETE FROM offline WHERE path = ?", [path])
 
-    def drop(self, paths: Iterable[bytes]) -> None:
+    def drop(self, paths: Sequence[bytes]) -> None:
         self._many(f"DELETE FROM files WHERE {_AT}", map(split, paths))
+        self._many("UPDATE annotations SET path = NULL WHERE path = ?", ([p] for p in paths))
 
     def _follow_move(self, path: bytes, stamp: Stamp) -> bool:
         """Moving a folder leaves its files as they were, so terabytes need not be read again."""
+        same = "FROM files WHERE identity = :identity AND size = :size AND modified = :modified"
         folder, name = split(path)
         twin = self._one(
-            """SELECT folder, key FROM files INDEXED BY files_by_identity
-               WHERE size = ? AND modified = ? AND changed = ? AND identity = ? AND name = ?
-               AND folder != ? AND key IS NOT NULL AND reason IS NULL""",
-            [*stamp, name, folder],
+            f"""SELECT folder, name, key {same} AND name = :name AND changed = :changed
+                AND folder != :folder AND key IS NOT NULL AND reason IS NULL""",
+            {**stamp._asdict(), "folder": folder, "name": name},
         ).fetchone()
+        # It may have come from a root that now seems offline, or that was not scanned.
+        earlier = twin or self._one(f"SELECT folder, name {same}", stamp._asdict()).fetchone()
+        if earlier and not os.path.lexists(earlier[0] + earlier[1]):
+            self.drop([earlier[0] + earlier[1]])
         if twin:
-            if not os.path.lexists(twin[0] + name):  # perhaps in a root that now seems offline
-                self.drop([twin[0] + name])
-            self.set_file(path, stamp, twin[1])
+            self.set_file(path, stamp, twin[2])
         return bool(twin)
 
-    def _carry_annotation(self, path: bytes, key: bytes) -> None:
-        """It follows a file that is moved, and stays at the path of one that is edited."""
-        if own := self._one("SELECT path FROM annotations WHERE key = ?", [key]).fetchone():
-            there = f"SELECT 1 FROM files WHERE {_AT} AND key = ?"
-            settled = own[0] and own[0] not in self.to_read
-            if settled and self._one(there, [*split(own[0]), key]).fetchone():
-                return
-        elif not self._one(
-            "INSERT INTO annotations SELECT ?, NULL, date, cells FROM annotations WHERE path = ?",
-            [key, path],
-        ).rowcount:
-            return
-        self._one("UPDATE annotations SET path = NULL WHERE path = ?", [path])
-        self._one("UPDATE annotations SET path = ? WHERE key = ?", [path, key])
+    def _place_annotation(self, path: bytes, key: bytes) -> None:
+        """It belongs to the content, and notes one of its paths, for the case of an edit."""
+        own = self._one("SELECT path FROM annotations WHERE key = ?", [key]).fetchone()
+        self._one("UPDATE annotations SET path = NULL WHERE path = ? AND key != ?", [path, key])
+        if own and (own[0] is None or own[0] in self.to_read):
+            self._one("UPDATE annotations SET path = ? WHERE key = ?", [path, key])

@@ -32,7 +32,7 @@ class View(Struct, tag=True):
     start: int = STILL
     stop: int | None = None
     seconds_apart: float = 0
-    seekable: bool = True
+    position: int | None = None
 
 
 class Done(Struct, tag=True):
@@ -104,9 +104,9 @@ class Reader:
         # One that was begun goes on as it was, or its moments would overlap.
         begun = self._query("SELECT seconds_apart FROM videos WHERE key = ?", [key]).fetchall()
         apart = begun[0][0] if begun else self._seconds_apart
-        for start, end, picture, seekable in moments(file, apart, 2 * self._spec.image_size):
+        for start, end, picture, position in moments(file, apart, 2 * self._spec.image_size):
             view = self._view(key, picture)
-            view.start, view.stop, view.seconds_apart, view.seekable = start, end, apart, seekable
+            view.start, view.stop, view.seconds_apart, view.position = start, end, apart, position
             yield view
 
     def _view(self, key: bytes, picture: Picture) -> View:

@@ -19,7 +19,8 @@ _CACHES = b".lrdata", b".lrcat-data"  # Lightroom's previews
 _APPLE_LIBRARIES = b".photoslibrary/", b".photolibrary/", b".aplibrary/"
 _APPLE_ORIGINALS = b"originals", b"masters"
 # A camera's small twins of its files, unfinished downloads, and sound in a video's container.
-_SIDE_FILES = b".thm", b".lrv", b".lrf", b".part", b".crdownload", b".m4a", b".m4b", b".wma"
+_SIDE_FILES = frozenset(b".thm .lrv .lrf .part .crdownload .m4a .m4b .wma".split())
+_DOT = ord(".")
 
 
 class Rule(NamedTuple):
@@ -39,28 +40,34 @@ class Rules:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._rules = [(rule, _compile(rule)) for rule in rules][::-1]
 
-    def admits(self, folder: bytes, name: bytes, *, is_folder: bool) -> bool:
-        for rule, pattern in self._rules:
-            subject = folder + name if b"/" in rule.glob.rstrip(b"/") else name
-            if folder.startswith(rule.folder) and pattern.match(_text(subject)):
-                return rule.include
+    def admits_file(self, folder: bytes, name: bytes) -> bool:
+        if self._rules and (ruled := self._ruling(folder, name)) is not None:
+            return ruled
+        return name[0] != _DOT and name[name.rfind(_DOT) :].lower() not in _SIDE_FILES
+
+    def admits_folder(self, folder: bytes, name: bytes) -> bool:
+        if (ruled := self._ruling(folder, name)) is not None:
+            return ruled
         name = name.lower()
-        if name.startswith(b"."):
-            return False
-        if not is_folder:
-            return not name.endswith(_SIDE_FILES)
         if folder.lower().endswith(_APPLE_LIBRARIES):
             return name in _APPLE_ORIGINALS
-        return name not in _SYSTEM_FOLDERS and not name.endswith(_CACHES)
+        return name[0] != _DOT and name not in _SYSTEM_FOLDERS and not name.endswith(_CACHES)
 
     def reach(self, roots: Container[bytes], folder: bytes) -> bool:
         """Whether the walk of one of the roots comes by a folder."""
         while folder not in roots:
             parent, name = split(folder[:-1])
-            if not parent or not self.admits(parent, name, is_folder=True):
+            if not parent or not self.admits_folder(parent, name):
                 return False
             folder = parent
         return True
+
+    def _ruling(self, folder: bytes, name: bytes) -> bool | None:
+        for rule, pattern in self._rules:
+            subject = folder + name if b"/" in rule.glob.rstrip(b"/") else name
+            if folder.startswith(rule.folder) and pattern.match(_text(subject)):
+                return rule.include
+        return None
 
 
 def _compile(rule: Rule) -> re.Pattern[str]:

@@ -28,7 +28,7 @@ ALTER TABLE files RENAME TO old_files; ALTER TABLE removed RENAME TO old_removed
 INSERT INTO state SELECT '000001', rows, 0 FROM segment;
 INSERT INTO roots SELECT as_folder(path) FROM old_roots;
 INSERT INTO items (id, key, start, name) SELECT id, key, {schema.STILL}, name FROM old_items;
-INSERT INTO files SELECT folder_of(path), name_of(path), size, modified, -1, NULL,
+INSERT INTO files SELECT folder_of(path), name_of(path), size, modified, -1, NULL, 0,
     (SELECT key FROM old_items WHERE id = item), skip_reason, NULL FROM old_files;
 INSERT INTO removed SELECT item, x'' FROM old_removed;
 DROP TABLE segment; DROP TABLE old_roots; DROP TABLE old_items;

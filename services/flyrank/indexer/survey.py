@@ -5,14 +5,19 @@ import os
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from flyrank.core.collection.catalogue import Catalogue
-from flyrank.core.collection.schema import UNDER, as_folder, under
+from flyrank.core.collection.schema import UNDER, as_folder, split, under
 from flyrank.core.media import formats
-from flyrank.indexer.folders import Listing, Stamp, check_folder, locate, walk
+from flyrank.indexer.folders import Listing, Stamp, check_folder, locate, mark, walk
 from flyrank.indexer.rules import Rule, Rules
+
+_IS_MEDIA = "(key IS NOT NULL OR reason IS NOT NULL)"
+_DUE = """(CASE WHEN reason IS NULL THEN 0
+           ELSE :retry OR coalesce(needs, '') IN (SELECT value FROM json_each(:arrived)) END)"""
 
 
 class Request(NamedTuple):
@@ -101,30 +106,44 @@ class _Surveyor:
         self._with_new: list[bytes] = []  # and those with other media
 
     def run(self) -> Survey:
+        known = {
+            folder: (marks, media)
+            for top in self._tops
+            for folder, marks, media in self._query(
+                f"""SELECT folder, iif(max({_DUE}), NULL, sum(mark)), sum({_IS_MEDIA})
+                    FROM files WHERE {UNDER} GROUP BY folder""",
+                {**under(top), **self._again},
+            )
+        }
         for root in self._roots:  # an inner one may be hidden from the outer one's walk
             if root not in self._visited and (root in self._tops or os.path.isdir(root)):
                 for listing in walk(root, self._rules, self._catalogue.layout.folder):
-                    self._compare(listing)
-        for top in self._tops:
-            known = self._query(f"SELECT DISTINCT folder FROM files WHERE {UNDER}", under(top))
-            for folder in {folder for (folder,) in known} - self._visited:
-                names = self._query("SELECT name FROM files WHERE folder = ?", [folder])
-                self._survey.gone += [folder + name for (name,) in names]
+                    self._look_at(listing, *known.pop(listing.folder, (0, 0)))
+        for folder in known:
+            names = self._query("SELECT name FROM files WHERE folder = ?", [folder])
+            self._survey.gone += [folder + name for (name,) in names]
         self._spare_what_is_away()
         return self._survey
 
-    def _compare(self, listing: Listing) -> None:
-        folder, found = listing.folder, listing.files
-        self._visited.add(folder)
+    def _look_at(self, listing: Listing, marks: int | None, media: int) -> None:
+        self._visited.add(listing.folder)
         self._unreached |= listing.unreached
         if listing.is_link or listing.is_mount:
-            self._mounts[folder] = listing.is_link
+            self._mounts[listing.folder] = listing.is_link
+        found = listing.files.items()
+        if marks == sum([mark(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in found]):
+            self._survey.unchanged += media
+        else:
+            media = self._compare(listing.folder, listing.files)
+        if media:
+            self._present[listing.folder] = media
+
+    def _compare(self, folder: bytes, found: dict[bytes, os.stat_result]) -> int:
+        """Returns how many of the folder's known photos and videos are still there."""
         known = self._query(
-            """SELECT name, size, modified, changed, key IS NOT NULL OR reason IS NOT NULL,
-                   reason IS NOT NULL
-                   AND (:retry OR needs IN (SELECT value FROM json_each(:arrived)))
-               FROM files WHERE folder = :folder""",
-            {"folder": folder, **self._again},
+            f"""SELECT name, size, modified, changed, {_IS_MEDIA}, {_DUE}
+                FROM files WHERE folder = :at""",
+            {"at": folder, **self._again},
         )
         present = unchanged = 0
         for name, size, modified, changed, is_media, again in known:
@@ -132,32 +151,33 @@ class _Surveyor:
                 self._survey.gone.append(folder + name)
                 continue
             present += is_media
-            stamp = size, modified, changed
-            if not again and (
-                stamp == (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                or stamp == Stamp.of(status)[:3]
-            ):
+            if not again and (size, modified, changed) == Stamp.of(status)[:3]:
                 unchanged += is_media
             else:
                 self._survey.to_read[folder + name] = Stamp.of(status)
         self._survey.to_read |= {folder + name: Stamp.of(new) for name, new in found.items()}
         self._survey.unchanged += unchanged
-        if present:
-            self._present[folder] = present
         if any(name.lower().endswith(formats.MEDIA_SUFFIXES) for name in found):
             self._with_new.append(folder)
+        return present
 
     def _spare_what_is_away(self) -> None:
         """A root or a mount that has lost everything is likelier offline than deleted."""
-        mounts = dict(self._query("SELECT * FROM mounts"))
+        mounts, roots = dict(self._query("SELECT * FROM mounts")), set(self._catalogue.roots())
         away = {}
         for path, reason in self._unreached.items():
             # What cannot be looked at may have been a folder.
             away[as_folder(path) if self._catalogue.count_files(as_folder(path)) else path] = reason
+        reached = cache(lambda folder: self._rules.reach({*roots, *self._roots}, folder))
+        lost = sorted(
+            folder + name
+            for folder, name in map(split, self._survey.gone)
+            if reached(folder) and self._rules.admits_file(folder, name)  # or it was excluded
+        )
         holding = sorted([*self._present, *self._with_new])
-        for folder in {*self._catalogue.roots(), *mounts}:
+        for folder in roots | mounts.keys():
             was_mounted = not mounts.get(folder, True)
-            if not folder.startswith(self._tops) or folder in away:
+            if folder in away or not _any_under(lost, folder):
                 continue
             if folder not in self._visited:
                 if was_mounted and not os.path.lexists(folder[:-1]):
@@ -169,15 +189,16 @@ class _Surveyor:
                     away[folder] = "is not mounted"
             elif not _any_under(holding, folder) and self._catalogue.count_files(folder):
                 away[folder] = "is empty"
-        self._keep(away, mounts)
+        self._keep(away, lost, mounts)
 
-    def _keep(self, away: dict[bytes, str], mounts: dict[bytes, bool]) -> None:
+    def _keep(self, away: dict[bytes, str], lost: list[bytes], mounts: dict[bytes, bool]) -> None:
         outermost = _outermost(list(away))
 
         def is_away(path: bytes) -> bool:
             return _lies_in(outermost, path)
 
-        self._survey.gone = [path for path in self._survey.gone if not is_away(path)]
+        spared = set(filter(is_away, lost))
+        self._survey.gone = [path for path in self._survey.gone if path not in spared]
         before = {path: tuple(rest) for path, *rest in self._query("SELECT * FROM offline")}
         offline = {path: rest for path, rest in before.items() if not path.startswith(self._tops)}
         offline |= {path: (away[path], self._catalogue.count_files(path)) for path in outermost}
@@ -201,6 +222,6 @@ def _lies_in(outermost: list[bytes], path: bytes) -> bool:
     return before == path or bool(before and before.endswith(b"/") and path.startswith(before))
 
 
-def _any_under(sorted_folders: list[bytes], folder: bytes) -> bool:
-    place = bisect_left(sorted_folders, folder)
-    return place < len(sorted_folders) and sorted_folders[place].startswith(folder)
+def _any_under(sorted_paths: list[bytes], folder: bytes) -> bool:
+    place = bisect_left(sorted_paths, folder)
+    return place < len(sorted_paths) and sorted_paths[place].startswith(folder)

@@ -41,6 +41,7 @@ class NewItem(NamedTuple):
     taken: str | None = None
     name: bytes | None = None
     base: int | None = None
+    position: int | None = None
 
     @property
     def identity(self) -> Identity:
@@ -87,7 +88,7 @@ class Writer:
         last = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()[0] or 0
         items = np.arange(last + 1, last + 1 + len(new), dtype=np.int64)
         self.database.executemany(
-            "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             ((item, *each) for item, each in zip(items.tolist(), new, strict=True)),
         )
         self._append(vectors, items)

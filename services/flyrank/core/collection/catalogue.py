@@ -46,6 +46,7 @@ class Details(NamedTuple):
     height: int | None
     size: int | None
     date: str | None
+    date_overridden: bool
     columns: dict[str, api.Cell]
 
 
@@ -86,14 +87,15 @@ class Catalogue:
         return {item: place for item, _, place, _ in self._look_up(items, _PLACE)}
 
     def details(self, items: Iterable[int]) -> dict[int, Details]:
-        wanted = f"""{_PLACE}, width, height, size, coalesce(date, taken), cells,
+        wanted = f"""{_PLACE}, width, height, size, date, taken, cells,
             (SELECT min(modified) FROM files WHERE key = items.key AND size >= 0)"""
         columns = {str(number): (name, kind) for number, name, kind in self._columns()}
         found = {}
         for item, key, place, row in self._look_up(
             items, wanted, "LEFT JOIN annotations USING (key)"
         ):
-            width, height, size, date, cells, modified = row
+            width, height, size, own_date, taken, cells, modified = row
+            date = own_date or taken
             if date is None and modified is not None:
                 date = datetime.fromtimestamp(modified // 10**9).isoformat()
             own = {}
@@ -102,7 +104,7 @@ class Catalogue:
                 own[name] = _widened(cell, column_type)
             still: api.Kind = "photo" if place.has_file or width else "vector"
             kind = still if place.start is None else "video"
-            found[item] = Details(key, place, kind, width, height, size, date, own)
+            found[item] = Details(key, place, kind, width, height, size, date, bool(own_date), own)
         return found
 
     def originals(self, item: int) -> list[Original]:
@@ -118,9 +120,10 @@ class Catalogue:
         )
         return found or [Original(beneath(base, name), within=base) for base, name in imported]
 
-    def is_seekable(self, item: int) -> bool:
-        query = "SELECT 1 FROM items JOIN videos USING (key) WHERE id = ? AND NOT seekable"
-        return not self.database.execute(query, [item]).fetchone()
+    def position(self, item: int) -> int | None:
+        """Of a moment's frame in its file."""
+        found = self.database.execute("SELECT position FROM items WHERE id = ?", [item]).fetchone()
+        return found[0] if found else None
 
     def count_files(self, path: bytes) -> int:
         """Those with items, under a folder or at a file's path."""

@@ -16,7 +16,7 @@ def _suffixes(names: str) -> tuple[bytes, ...]:
 
 
 VIDEO_SUFFIXES = _suffixes(
-    "mp4 m4v mov qt 3gp webm mkv avi mts m2ts m2t mxf mpg mpeg vob dv wmv flv ogv"
+    "mp4 m4v mov qt 3gp webm mkv avi mts m2ts m2t mxf mpg mpeg m2v vob dv wmv flv ogv"
 )
 # The last few cannot be read. They are here so that they are listed, not passed over in silence.
 MEDIA_SUFFIXES = VIDEO_SUFFIXES + _suffixes(
@@ -42,7 +42,7 @@ _BY_START = {
     (b"FUJIFILMCCD", b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"\0MRM", b"FOVb", b"II\x1a\0\0\0"): RAW,
     (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): _TIFF,
     (b"\x06\x0e\x2b\x34\x02\x05\x01\x01",): Format("MXF", "application/mxf", "video"),
-    (b"\0\0\1\xba",): Format("MPEG", "video/mpeg", "video"),
+    (b"\0\0\1\xba", b"\0\0\1\xb3"): Format("MPEG", "video/mpeg", "video"),
     (b"\x1f\x07\0\x3f", b"\x1f\x07\0\xbf"): Format("DV", "video/dv", "video"),
     (b"\x30\x26\xb2\x75\x8e\x66\xcf\x11",): Format("ASF", "video/x-ms-asf", "video"),
     (b"FLV\1",): Format("FLV", "video/x-flv", "video"),
@@ -77,7 +77,9 @@ def identify(head: bytes) -> Format | None:
         return next(branded, Format("MP4", "video/mp4", "video"))
     if head[4:8] in (b"moov", b"mdat") or head[:8] == b"\0\0\0\x08wide":
         return _QUICKTIME
-    if b"GGGGG" in (head[::188][:5], head[4::192][:5]) and not head.isascii():
+    # A transport stream has a G at the start of each packet, and a capture may begin anywhere.
+    starts_of_packets = (head[first::size][:5] for size in (188, 192) for first in range(size))
+    if not head.isascii() and b"GGGGG" in starts_of_packets:
         return Format("MPEG-TS", "video/mp2t", "video")
     return None
 

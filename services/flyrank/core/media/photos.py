@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base
 
 from flyrank.core.media import colour, exif, formats
 from flyrank.core.media.picture import THUMBNAIL_SIZE, Picture
@@ -67,7 +68,9 @@ def _read(file: BinaryIO, least: int, least_preview: int) -> Picture:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a wild seek
             raise  # the disk's fault, not the picture's
         unread = isinstance(error, UnidentifiedImageError)
-        cause = "its header cannot be read" if unread else " ".join(str(error).split())
+        cause = (
+            "its header cannot be read" if unread else str(error).strip().split("\n")[-1].strip()
+        )
         raise Unusable(f"a damaged or unusual {found.name}: {cause}") from error
 
 
@@ -84,7 +87,7 @@ def _decode(file: BinaryIO, kind: str, least: int, draft: int | None = None) -> 
     streams = kind in ("PNG", "TIFF", "WEBP") and image.mode not in ("CMYK", "LAB")
     in_parts = (kind == "JPEG" or (streams and kind != "WEBP")) and not interlaced
     check_size(size, limit := MAX_PIXELS if in_parts else MAX_WHOLE_PIXELS)
-    if streams and size[0] * size[1] > _STREAMED_PIXELS:
+    if streams and (size[0] * size[1] > _STREAMED_PIXELS or _is_deep_negative(image)):
         return _stream(file, least, limit)
     image.draft("RGB", (draft or least,) * 2)
     try:
@@ -95,6 +98,12 @@ def _decode(file: BinaryIO, kind: str, least: int, draft: int | None = None) -> 
         image = _cut_short(file, least)
     orientation, taken = exif.describe(image.getexif)
     return Picture(_reduced(image, least), size, orientation, image.info.get("icc_profile"), taken)
+
+
+def _is_deep_negative(image: Image.Image) -> bool:
+    """A 16-bit TIFF in which 0 is white, which Pillow takes for black."""
+    photometric = getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation)
+    return photometric == 0 and image.mode.startswith("I;16")
 
 
 def check_size(size: tuple[int, int], most_pixels: int) -> None:

@@ -44,7 +44,7 @@ class Settings:
         1800.0, "A live query that nobody uses closes after this.", min=1
     )
     sample_seconds: float = _setting(
-        1.0, "The most time between the frames taken from a video.", min=0.01, max=3600
+        1.0, "The most time between the frames taken from a new video.", min=0.01, max=3600
     )
     decode_seconds: float = _setting(
         60.0, "A file that keeps its decoder from progress for this long is skipped.", min=1

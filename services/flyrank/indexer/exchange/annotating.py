@@ -1,6 +1,7 @@
 """Attaches a sheet's rows to the files that they name."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,17 +26,16 @@ class Outcome(NamedTuple):
     left_out: list[tuple[int, str]]  # lines, and why
 
 
-def annotate(writer: Writer, sheet: Sheet, root: bytes | None) -> Outcome:
+def annotate(writer: Writer, sheet: Sheet, root: bytes | None, strip: str) -> Outcome:
     """All or nothing, but for the rows that it returns as left out."""
-    named = [row.texts[sheet.path_column] for row in sheet.rows]
+    named = [_without(strip, row.texts[sheet.path_column]) for row in sheet.rows]
     home = as_folder(os.path.realpath(bytes(sheet.file.parent)))
     matches = _match(writer.catalogue, named, root, home)
     taken: dict[bytes, tuple[Row, bytes | None]] = {}
     left_out = []
     for row, name in zip(sheet.rows, named, strict=True):
         if len(found := matches.get(name, {})) != 1:
-            many = f"matches {len(found):,} files; give more of its path, or --root"
-            left_out.append((row.line, f"{name!r} {many if found else 'matches nothing'}"))
+            left_out.append((row.line, f"{name!r} {_mismatch(name, found)}"))
             continue
         ((key, path),) = found.items()
         first, first_path = taken.setdefault(key, (row, path))
@@ -54,6 +54,20 @@ def annotate(writer: Writer, sheet: Sheet, root: bytes | None) -> Outcome:
     annotations.store(writer, list(taken), columns, dates, paths)
     writer.commit()
     return Outcome(len(taken), [column.name for column in columns], left_out)
+
+
+def _without(start: str, path: str) -> str:
+    start = start.replace("\\", "/").rstrip("/").lower() + "/"
+    fits = start != "/" and path[: len(start)].replace("\\", "/").lower() == start
+    return path[len(start) :] if fits else path
+
+
+def _mismatch(name: str, found: Matches) -> str:
+    if found:
+        return f"matches {len(found):,} files; give more of its path, or --root"
+    if re.match(r"[a-zA-Z]:[\\/]|\\\\", name):
+        return "matches nothing; take the Windows drive or share off its start with --strip"
+    return "matches nothing"
 
 
 def _own(row: Row, sheet: Sheet) -> list[str]:

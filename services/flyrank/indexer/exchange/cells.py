@@ -14,7 +14,10 @@ from flyrank_protocol.api import Cell, ColumnType
 
 Decimal = Literal["point", "comma"]
 
-_NO_VALUE = frozenset("|-|--|?|n/a|#n/a|na|nan|null|none|n.d.|undated|unknown".split("|"))
+_NO_VALUE = frozenset("|-|--|?|n/a|#n/a|na|nan|null|none|n.d.|undated|unknown".split("|")) | {
+    "0000:00:00 00:00:00",  # a camera whose clock was never set
+    "0000-00-00",
+}
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False}
 # No leading zero or plus: 007 and +4420… are names, and would not survive being numbers.
 _NUMBERS = {

@@ -52,7 +52,7 @@ class Describer:
         if chunk.table is None:
             return [NewItem(key, name=name) for key, name in zip(keys, names, strict=True)]
         facts = [_values(chunk, name, int) for name in ("width", "height", "file_bytes")]
-        taken = [_date(str(value)) if value else None for value in _values(chunk, "date", object)]
+        taken = self._dates(chunk)
         starts: list[int] = [STILL] * len(keys)
         stops: list[int | None] = [None] * len(keys)
         if self._is_dump:
@@ -68,11 +68,26 @@ class Describer:
         ]
 
     def columns(self, chunk: Chunk) -> list[Column]:
-        if not self._own:
-            return []
+        return [self._column(chunk, field.name) for field in self._own]
+
+    def own_dates(self, chunk: Chunk) -> list[str | None] | None:
+        """Those of a dump that came from a sheet, and that the files' own must not replace."""
+        if not self._is_dump:
+            return None
+        overridden = _values(chunk, "date_overridden", bool)
+        return [
+            date if own else None for date, own in zip(self._dates(chunk), overridden, strict=True)
+        ]
+
+    def _column(self, chunk: Chunk, name: str) -> Column:
         from flyrank.indexer.exchange.tables import own_column
 
-        return [own_column(field, chunk.table[field.name]) for field in self._own]
+        return own_column(self._shard.table_path or self._shard.path, chunk.table, name)
+
+    def _dates(self, chunk: Chunk) -> list[str | None]:
+        if "date" not in chunk.table.schema.names or "date" in self.left_out:
+            return [None] * len(chunk.table)
+        return [_date(str(cell)) if cell else None for cell in self._column(chunk, "date").cells]
 
     def _names(self, chunk: Chunk) -> list[bytes] | None:
         if not self._name_column:

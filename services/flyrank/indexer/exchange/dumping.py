@@ -80,6 +80,7 @@ def _record(
         details.height,
         details.size,
         details.date,
+        details.date_overridden,
         details.key,
         *map(details.columns.get, own),
     )

@@ -64,7 +64,9 @@ class Import:
                 new = _new_rows(writer, before, items, vectors, chunk.start, shard.path)
                 writer.add_items([items[row] for row in new], vectors[new])
                 keys = [item.key for item in items]
-                annotations.store(writer, keys, describer.columns(chunk))
+                annotations.store(
+                    writer, keys, describer.columns(chunk), describer.own_dates(chunk)
+                )
                 report(done := done + len(vectors))
         deque(given or (), maxlen=0)
         writer.commit()

@@ -47,7 +47,10 @@ class Sheet:
         self._names = self._column_names(header)
         self.path_column = _find(self._names, wanted) or 0
         named = hints.date_column
-        self.date_column = _find(self._names, _DATE_NAMES if named is None else [named])
+        filled = [n * any(r.texts[place] for r in self.rows) for place, n in enumerate(self._names)]
+        usual = _find(filled, _DATE_NAMES) if named is None else None
+        anyway = _find(self._names, _DATE_NAMES if named is None else [named])
+        self.date_column = anyway if usual is None else usual
         if named and self.date_column is None:
             raise BadInput(f"{file} has no column {named!r}.")
 

@@ -29,6 +29,7 @@ DUMPED = {
     "height": pa.int64(),
     "file_bytes": pa.int64(),
     "date": pa.string(),
+    "date_overridden": pa.bool_(),
     "content_key": pa.binary(),
 }
 VECTOR = "vector"
@@ -95,12 +96,16 @@ def own_type(field: Any) -> ColumnType | None:
     return next((name for name, fits in tests if fits), None)
 
 
-def own_column(field: Any, values: Any) -> Column:
+def own_column(path: Path, table: Any, name: str) -> Column:
+    field, values = table.schema.field(name), table[name]
     column_type = own_type(field)
     assert column_type
-    if pa.types.is_timestamp(field.type):
-        moments = values.cast(pa.timestamp("s", field.type.tz), safe=False).to_pylist()
-        cells = [each and each.isoformat()[:19] for each in moments]
-    else:
-        cells = values.cast(ARROW_TYPES[column_type]).to_pylist()
-    return Column(field.name.removeprefix(OWN), column_type, cells)
+    try:
+        if pa.types.is_timestamp(field.type):
+            moments = values.cast(pa.timestamp("s", field.type.tz), safe=False).to_pylist()
+            cells = [each and each.isoformat()[:19] for each in moments]
+        else:
+            cells = values.cast(ARROW_TYPES[column_type]).to_pylist()
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise BadInput(f"The column {name!r} of {path} cannot be read ({error}).") from error
+    return Column(name.removeprefix(OWN), column_type, cells)

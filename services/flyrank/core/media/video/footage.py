@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from itertools import chain
-from typing import Any, BinaryIO
+from itertools import chain, islice, takewhile
+from typing import Any, BinaryIO, NamedTuple
 
 import av
 
 from flyrank.core.media.picture import Picture
-from flyrank.core.media.video.decoding import Decoder
+from flyrank.core.media.video.decoding import Decoder, NoFreshStart
 from flyrank.core.media.video.frames import Screen
-from flyrank.core.media.video.packets import SECOND, Clock, Every, Packet, Rule, marked
+from flyrank.core.media.video.packets import NEVER, SECOND, Clock, Every, Packet, Rule, marked
 from flyrank.core.runtime.device import cores
 from flyrank_protocol.errors import Unusable
 
@@ -27,17 +27,25 @@ _MOST_THREADS = 8
 _SEEK_MARGINS = 0, 2 * SECOND, 20 * SECOND  # a stream without an index lands just anywhere
 
 
+class Sample(NamedTuple):
+    time: int
+    picture: Picture
+    position: int | None  # of its packet in the file
+
+
 @contextmanager
-def open_footage(file: BinaryIO, least: int) -> Iterator["Footage"]:
-    """Its pictures are reduced to `least` pixels a side."""
+def open_footage(file: BinaryIO, least: int, trust_until: int = NEVER) -> Iterator["Footage"]:
+    """Pictures are reduced to `least` pixels a side. Later keyframes are no places to start."""
     file.seek(0)
     try:
         with av.open(
             _Nameless(file), "r", options=_OPTIONS | _LIMIT, metadata_errors="replace"
         ) as container:
-            yield Footage(container, least)
+            yield Footage(container, least, trust_until)
     except av.FFmpegError as error:
-        raise Unusable("a damaged video, or none in a format that flyrank reads") from error
+        raise Unusable(
+            "a damaged video, one that was never finished, or none in a format that flyrank reads"
+        ) from error
 
 
 class _Nameless:
@@ -54,7 +62,7 @@ class _Nameless:
 
 
 class Footage:
-    def __init__(self, container: Any, least: int) -> None:
+    def __init__(self, container: Any, least: int, trust_until: int) -> None:
         stream = container.streams.best("video")
         if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
             raise Unusable("holds no video track")
@@ -68,42 +76,75 @@ class Footage:
         codec.options = dict(_LIMIT)
         codec.thread_type, codec.thread_count = "AUTO", min(cores(), _MOST_THREADS)
         self.clock = Clock(container, stream)
-        self._codec = codec
+        self._codec, self._trust_until = codec, trust_until
         self._screen = Screen(stream, least, _taken(container.metadata))
 
-    def sample(self, interval: int) -> Iterator[tuple[int, Picture]]:
-        """Frames with their times, so that no stretch of `interval` lacks one."""
-        return self._show(self._marked(self.clock.packets(), Every(interval, self.clock.frame)))
+    def sample(self, interval: int, after: int) -> Iterator[Sample]:
+        """So that no stretch of `interval` lacks one."""
+        every = Every(interval, self.clock.frame)
+        return self._show(
+            self._marked(self.clock.packets(), lambda p, until: every(p, until) and p.time > after)
+        )
 
-    def picture_at(self, time: int, *, seek: bool) -> Picture | None:
-        """With `seek`, None if the file would not go there; it must then be read from its start."""
-        for packets in self._approaches(time) if seek else [self.clock.packets()]:
-            # Times are stored rounded down to the millisecond.
-            from_then_on = self._marked(packets, lambda _, until: until >= time + 1000)
-            for _, picture in self._show(from_then_on):
-                return picture
-        return None
+    def read_up_to(self, time: int) -> Picture | None:
+        # Times are stored rounded down to the millisecond.
+        return self._show_first(self.clock.packets(), lambda _, until: until >= time + 1000)
 
-    def _approaches(self, time: int) -> Iterator[Iterable[Packet]]:
+    def seek_to(self, time: int, position: int) -> Picture | None:
+        """After a seek, many a file's stamps are off. So a frame is known by its position."""
         with suppress(av.FFmpegError, StopIteration):
             # Only the first packet names the encoder, whose bugs the decoder must then mimic.
             self._codec.decode(next(self.clock.packets()).data)
             self._codec.decode(None)
         for margin in (each for each in _SEEK_MARGINS if each < time):
-            with suppress(av.FFmpegError):
+            with suppress(av.FFmpegError, NoFreshStart):
                 self.clock.seek(time - margin + 999)
-                packets = self.clock.packets()
-                first = next((each for each in packets if each.is_key), None)
-                if first and first.time < time + 1000:
-                    yield chain([first], packets)
+                if picture := self._find(position):
+                    return picture
+        return None
+
+    def _find(self, position: int) -> Picture | None:
+        packets = self.clock.packets()
+        first = next((each for each in packets if each.is_key), None)
+        if first is None or first.position is None or first.position > position:
+            return None
+        past = 0
+
+        def is_near(packet: Packet) -> bool:
+            nonlocal past
+            past += (packet.position or 0) > position
+            return past < 2
+
+        # A frame that shows before the keyframe needs the one before that.
+        near = takewhile(is_near, chain([first], packets))
+        return self._show_first(near, lambda p, _: p.position == position and p.time >= first.time)
+
+    def _show_first(self, packets: Iterable[Packet], rule: Rule) -> Picture | None:
+        taken = False
+
+        def once(packet: Packet, until: int) -> bool:
+            nonlocal taken
+            take = not taken and rule(packet, until)
+            taken |= take
+            return take
+
+        def up_to_it(packets: Iterator[Packet]) -> Iterator[Packet]:
+            for packet in packets:
+                yield packet
+                if packet.wanted:
+                    yield from islice(packets, 1)  # perhaps its second field
+                    return
+
+        samples = self._show(up_to_it(self._marked(packets, once)))
+        return next((sample.picture for sample in samples), None)
 
     def _marked(self, packets: Iterable[Packet], rule: Rule) -> Iterator[Packet]:
         return marked(packets, rule, self.clock, reordered=not self._codec.codec.intra_only)
 
-    def _show(self, packets: Iterable[Packet]) -> Iterator[tuple[int, Picture]]:
+    def _show(self, packets: Iterable[Packet]) -> Iterator[Sample]:
         self._codec.flush_buffers()
-        for frame in Decoder(self._codec).frames(packets):
-            yield frame.pts, self._screen.show(frame)
+        for frame, position in Decoder(self._codec, self._trust_until).frames(packets):
+            yield Sample(frame.pts, self._screen.show(frame), position)
 
 
 def _taken(tags: dict[str, str]) -> datetime | None:

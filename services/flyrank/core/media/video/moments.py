@@ -1,6 +1,7 @@
 """A video as the stretches of it that look different."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -8,69 +9,93 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from flyrank.core.media.picture import THUMBNAIL_SIZE, Picture
-from flyrank.core.media.video.footage import open_footage
-from flyrank.core.media.video.packets import SECOND, Clock
+from flyrank.core.media.video.decoding import NoFreshStart
+from flyrank.core.media.video.footage import Sample, open_footage
+from flyrank.core.media.video.packets import NEVER, SECOND
 from flyrank_protocol.errors import Unusable
 
 _GRID = 32  # cells a side: coarse enough to average grain away, and fine enough to see a caption
 _SECOND_LOOK = 8  # samples
+_RUN_UP = 30 * SECOND  # enough for a picture that is refreshed bit by bit to be whole
 
 
 class Moment(NamedTuple):
     start: int  # in milliseconds, and the time of its picture
     end: int
     picture: Picture
-    seekable: bool  # as far as the file has been read
+    position: int | None
 
 
 def moments(file: BinaryIO, seconds_apart: float, least: int) -> Iterator[Moment]:
     """At least one. Black stretches give none, unless there is nothing else."""
-    interval = round(seconds_apart * SECOND)
-    with open_footage(file, least) as footage:
-        found = False
-        for moment in _fold(footage.sample(interval), footage.clock):
-            found = True
-            yield moment
+    samples, found = _Samples(file, round(seconds_apart * SECOND), least), False
+    for moment in _fold(samples):
+        found = True
+        yield moment
     if found:
         return
     # A short clip that fades in, or a video that is black all through.
-    closer = footage.clock.end // _SECOND_LOOK
-    with open_footage(file, least) as footage:
-        samples = list(footage.sample(closer))
-        if not samples:
-            raise Unusable("a damaged video: none of its frames can be decoded")
-        yield from list(_fold(samples, footage.clock)) or [
-            _moment(*samples[0], footage.clock.end, footage.clock)
-        ]
+    closer = _Samples(file, samples.end // _SECOND_LOOK, least)
+    if lit := list(_fold(closer)):
+        yield from lit
+    elif first := next(iter(closer), None):
+        yield _moment(first, samples.end)
+    else:
+        raise Unusable("a damaged video: none of its frames can be decoded")
 
 
-def picture_at(file: BinaryIO, start: int, *, seekable: bool) -> Picture:
-    """The picture of the moment that starts then, for a thumbnail."""
-    for seek in (True, False) if seekable else (False,):
-        with open_footage(file, 2 * THUMBNAIL_SIZE) as footage:
-            if picture := footage.picture_at(start * 1000, seek=seek):
+def picture_at(file: BinaryIO, start: int, position: int | None) -> Picture:
+    """The picture of a moment again, for its thumbnail."""
+    time, least = start * 1000, 2 * THUMBNAIL_SIZE
+    if position is not None:
+        with open_footage(file, least) as footage:
+            if picture := footage.seek_to(time, position):
+                return picture
+    for trust_until in (NEVER, time - _RUN_UP):
+        with suppress(NoFreshStart), open_footage(file, least, trust_until) as footage:
+            if picture := footage.read_up_to(time):
                 return picture
     raise Unusable("its frame cannot be decoded")
 
 
-def _fold(samples: Iterable[tuple[int, Picture]], clock: Clock) -> Iterator[Moment]:
+class _Samples:
+    def __init__(self, file: BinaryIO, interval: int, least: int) -> None:
+        self.end = 0  # of the video, once it has been read through
+        self._file, self._interval, self._least = file, interval, least
+
+    def __iter__(self) -> Iterator[Sample]:
+        last = -1
+        try:
+            for sample in self._after(last, NEVER):
+                last = sample.time
+                yield sample
+        except NoFreshStart:
+            yield from self._after(last, last - _RUN_UP)
+
+    def _after(self, time: int, trust_until: int) -> Iterator[Sample]:
+        with open_footage(self._file, self._least, trust_until) as footage:
+            yield from (each for each in footage.sample(self._interval, time) if each.time > time)
+            self.end = footage.clock.end
+
+
+def _fold(samples: _Samples) -> Iterator[Moment]:
     """Each sample is held against its run's first, so that a slow pan does not stay one run."""
-    run: tuple[int, Picture] | None = None
-    first = np.empty(0, np.int16)
-    for time, picture in samples:
-        cells = np.asarray(picture.image.resize((_GRID, _GRID), Image.Resampling.BOX), np.int16)
-        black = _is_black(cells)
-        if run and (black or not _are_alike(cells, first)) and time // 1000 > run[0] // 1000:
-            yield _moment(*run, time, clock)
+    run, first = None, np.empty(0, np.int16)
+    for sample in samples:
+        small = sample.picture.image.resize((_GRID, _GRID), Image.Resampling.BOX)
+        black = _is_black(cells := np.asarray(small, np.int16))
+        if run and sample.time // 1000 > run.time // 1000 and (black or _differ(cells, first)):
+            yield _moment(run, sample.time)
             run = None
         if not (run or black):
-            run, first = (time, picture), cells
+            run, first = sample, cells
     if run:
-        yield _moment(*run, clock.end, clock)
+        yield _moment(run, samples.end)
 
 
-def _moment(start: int, picture: Picture, end: int, clock: Clock) -> Moment:
-    return Moment(start // 1000, max(end // 1000, start // 1000 + 1), picture, clock.seekable)
+def _moment(sample: Sample, end: int) -> Moment:
+    start = sample.time // 1000
+    return Moment(start, max(end // 1000, start + 1), sample.picture, sample.position)
 
 
 def _is_black(cells: NDArray[np.int16]) -> bool:
@@ -79,6 +104,6 @@ def _is_black(cells: NDArray[np.int16]) -> bool:
     return bool(inner.max() < 32 and np.ptp(inner) < 10)
 
 
-def _are_alike(cells: NDArray[np.int16], others: NDArray[np.int16]) -> bool:
+def _differ(cells: NDArray[np.int16], others: NDArray[np.int16]) -> bool:
     change = np.abs(cells - others).max(axis=-1)
-    return bool((change > 24).sum() <= 2 and (change > 10).mean() <= 0.05)
+    return bool((change > 24).sum() > 2 or (change > 10).mean() > 0.05)

@@ -9,6 +9,7 @@ from typing import Any
 import av
 
 SECOND = 1_000_000
+NEVER = 2**60
 
 _REORDER_DEPTH = 16  # the most that H.264 and HEVC allow
 _MOST_ERRORS = 100  # in a row
@@ -21,6 +22,7 @@ class Packet:
     data: Any
     time: int
     is_key: bool
+    position: int | None = None  # in the file, if that tells it from the others
     wanted: bool | None = None  # None until that is decided
 
 
@@ -33,32 +35,36 @@ class Clock:
     def __init__(self, container: Any, stream: Any) -> None:
         self.frame = round(SECOND / (stream.guessed_rate or 25))
         self.end = 0
-        self.seekable = True  # whether the file's own stamps are these times
         self._container, self._stream = container, stream
         self._origin = container.start_time or 0
         self._may_jump = container.format.name in ("mpegts", "mpeg")
-        self._latest = (container.duration or 2**60) + 60 * SECOND
+        self._latest = (container.duration or NEVER) + _LONGEST_GAP
 
     def packets(self) -> Iterator[Packet]:
         """From where the file stands, in the order of decoding."""
-        unit = self._stream.time_base * SECOND
-        times, over = unit.numerator, unit.denominator
-        shift, due, begun = -self._origin, None, False
+        times, over = (self._stream.time_base * SECOND).as_integer_ratio()
+        shift, begun, position = -self._origin, False, None
+        due: deque[int] = deque(maxlen=2)  # by the last two, so that one wild stamp shifts nothing
         for data in self._demux():
             stamps = [each * times // over for each in (data.dts, data.pts) if each is not None]
             if not stamps or not (self._may_jump or abs(stamps[-1] + shift) < self._latest):
-                stamps, self.seekable = [(due or 0) - shift], self.seekable and self._may_jump
-            gap = 0 if due is None else stamps[0] + shift - due
-            if self._may_jump and not -SECOND < gap < _LONGEST_GAP:  # recordings joined end to end
-                shift, self.seekable = shift - gap, False
+                stamps = [(due[-1] if due else 0) - shift]
+            if self._may_jump and due and self._jumps(stamps[0] + shift, min(due)):
+                shift = due[-1] - stamps[0]
             lasts = (data.duration or 0) * times // over or self.frame
-            due, time = stamps[0] + shift + lasts, stamps[-1] + shift
+            due.append(stamps[0] + shift + lasts)
+            time = stamps[-1] + shift
             # A recording may be cut in mid-flow, or trimmed by an edit list.
             begun |= data.is_keyframe or time > _LONGEST_GAP
             hidden = not begun or data.is_discard or time < 0
             if not hidden:
                 self.end = max(self.end, time + lasts)
-            yield Packet(data, time, data.is_keyframe, False if hidden else None)
+            own_position, position = data.pos if data.pos != position else None, data.pos
+            yield Packet(data, time, data.is_keyframe, own_position, False if hidden else None)
+
+    def _jumps(self, time: int, due: int) -> bool:
+        """As recordings do that are joined end to end. A dropout stays within the file's length."""
+        return time < due - SECOND or time > max(due + _LONGEST_GAP, self._latest)
 
     def seek(self, time: int) -> None:
         self._container.seek(self._origin + time)
