@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pyarrow import parquet
 
 from flyrank.core.arrays import unit
 from flyrank.core.models import source
@@ -15,6 +16,8 @@ from support import made
 from support.pipeline import flyrank, names_of, serve, upload
 
 pytestmark = [pytest.mark.real_model, pytest.mark.timeout(1800)]  # the first run downloads 1.5 GB
+
+LOSSY = "JPEG", "WEBP", "AVIF", "HEIF"
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,42 @@ def test_words_find_their_photo(samples, text, name):
 def test_a_detail_finds_its_photo(samples):
     detail = Image.open(samples.photos / "astronaut.png").crop((60, 0, 400, 340))
     assert names_of(samples.search(positives=[upload(made.encoded(detail))]))[0] == "astronaut.png"
+
+
+def test_every_way_to_store_a_photo_gives_nearly_its_plain_vector(samples, tmp_path):
+    photo = Image.open(samples.photos / "chelsea.png").convert("RGB")
+    grey, palette = photo.convert("L"), photo.quantize(256)
+    on_white = Image.new("RGB", photo.size, "white")
+    on_white.paste(photo.crop((100, 0, 451, 300)), (100, 0))
+    see_through = photo.convert("RGBA")
+    see_through.paste((0, 0, 0, 0), (0, 0, 100, 300))
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    stored = {
+        **{kind: (made.encoded(photo, kind, quality=95), photo) for kind in LOSSY},
+        **{kind: (made.encoded(photo, kind), photo) for kind in ("TIFF", "BMP")},
+        "CMYK": (made.encoded(photo.convert("CMYK"), "TIFF"), photo),
+        "16-bit": (made.encoded(deep, "PNG"), grey.convert("RGB")),
+        "palette": (made.encoded(palette, "GIF"), palette.convert("RGB")),
+        "transparent": (made.encoded(see_through, "PNG"), on_white),
+    }
+    for orientation in range(2, 9):
+        (exif := Image.Exif())[0x0112] = orientation
+        turned = made.encoded(made.stored_as(photo, orientation), "PNG", exif=exif)
+        stored[f"orientation {orientation}"] = turned, photo
+    (folder := tmp_path / "photos").mkdir()
+    for name, (content, plain) in stored.items():
+        (folder / f"{name}.jpg").write_bytes(content)
+        plain.save(folder / f"{name}.plain.png")
+    flyrank("index", tmp_path / "collection", folder)
+    flyrank("dump", tmp_path / "collection", tmp_path / "dump.parquet")
+    vectors = {
+        os.path.basename(path): np.array(row["vector"], np.float32)
+        for row in parquet.read_table(tmp_path / "dump.parquet").to_pylist()
+        for path in (row["path"], *row["copies"])
+    }
+    cosines = {name: vectors[f"{name}.jpg"] @ vectors[f"{name}.plain.png"] for name in stored}
+    # Lossy formats change the pixels themselves. A wrong turn or inverted ink gives under 0.95.
+    assert {n: c for n, c in cosines.items() if c < (0.98 if n in LOSSY else 0.999)} == {}
 
 
 def test_vectors_and_tokens_agree_with_transformers(samples):

@@ -55,8 +55,9 @@ def write(path, frames, kind="h264.mp4", rate=25, prepare=lambda stream: None, t
     kind = KINDS.get(kind, kind)
     with path.open("wb") as file, av.open(file, "w", kind.container) as container:
         stream = container.add_stream(kind.codec, Fraction(rate), dict(kind.options))
-        (stream.width, stream.height), stream.pix_fmt = kind.size, kind.pixels
-        stream.bit_rate = 3_000_000
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = kind.size, kind.pixels
+        codec.bit_rate = 3_000_000
         prepare(stream)
         for number, image in enumerate(frames):
             frame = av.VideoFrame.from_image(image) if isinstance(image, Image.Image) else image

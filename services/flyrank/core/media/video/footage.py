@@ -38,9 +38,7 @@ def open_footage(file: BinaryIO, least: int, trust_until: int = NEVER) -> Iterat
     """Pictures are reduced to `least` pixels a side. Later keyframes are no places to start."""
     file.seek(0)
     try:
-        with av.open(
-            _Nameless(file), "r", options=_OPTIONS | _LIMIT, metadata_errors="replace"
-        ) as container:
+        with av.open(_Nameless(file), "r", options=_OPTIONS | _LIMIT) as container:
             yield Footage(container, least, trust_until)
     except av.FFmpegError as error:
         raise Unusable(
