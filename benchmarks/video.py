@@ -20,7 +20,7 @@ KINDS = {
     "web H.264 1080p.mp4": "-c:v libx264 -preset veryfast -b:v 8M -g 250",
     "broadcast MPEG-2 1080i.mxf": "-c:v mpeg2video -pix_fmt yuv422p -b:v 50M -g 12 -bf 2 "
     "-flags +ildct+ilme -top 1",
-    "ProRes 422 1080p.mov": "-c:v prores -profile:v 2",
+    "ProRes 422 1080p.mov": "-c:v prores -profile:v 2 -pix_fmt yuv422p10le",
     "DV 576i.avi": "-s 720x576 -c:v dvvideo",
 }
 
@@ -39,8 +39,7 @@ def make_footage(photos, name, folder):
     if not (path := folder / name).exists():
         once = path.with_stem("once")
         raw = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "1920x1080", "-r", str(RATE), "-i", "-"]
-        pixels = [] if "prores" in KINDS[name] else ["-pix_fmt", "yuv420p"]
-        command = [*FFMPEG, *raw, *pixels, *KINDS[name].split(), once]
+        command = [*FFMPEG, *raw, "-pix_fmt", "yuv420p", *KINDS[name].split(), once]
         with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
             encoder.stdin.writelines(shots(photos))
         (listing := folder / "loops.txt").write_text(f"file {once.name}\n" * LOOPS)
@@ -54,7 +53,7 @@ def decode_with_command(path):
 
 def decode_with_library(path):
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         for _ in container.decode(video=0):
             pass
 
