@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flyrank.indexer.exchange import cells, dates
-from flyrank.indexer.exchange.sheets import Hints, Sheet
+from flyrank.core.sheets import cells, dates
+from flyrank.core.sheets.sheet import Hints, Sheet
 from flyrank_protocol.errors import BadInput
 from support import made
 from support.pipeline import flyrank, refusal, serve, status

@@ -79,7 +79,8 @@ def test_text_alone_is_plain_text_search_on_a_common_scale():
     text = text_for(0, 1)
     found = scores(text)
     assert np.corrcoef(found, VECTORS @ text)[0, 1] == pytest.approx(1)
-    assert (found.mean(), found.std()) == pytest.approx((-1, 0.25), abs=0.02)
+    lower_spread = np.diff(np.quantile(found, [0.16, 0.5]))[0]
+    assert (found.mean(), lower_spread) == pytest.approx((-1, 0.24), abs=0.02)
 
 
 def test_examples_outweigh_a_weak_text_as_they_add_up():

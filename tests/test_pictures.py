@@ -37,7 +37,7 @@ def assert_looks_like(data, image, within=3):
     plain = np.asarray(image.convert("RGB").resize((32, 32), Image.BILINEAR)).ravel()
     assert np.abs(pixels(data) - plain).mean() < within
     assert read(data).size == image.size
-    thumbnail = photos.for_thumbnail(io.BytesIO(data)).thumbnail()
+    thumbnail = photos.at_least(io.BytesIO(data)).jpeg()
     assert np.abs(pixels(thumbnail) - plain).mean() < within
     expected = image.copy()
     expected.thumbnail((400, 400))

@@ -46,7 +46,7 @@ def projected(codec, weights):
 
 def best_exactly(vectors, weights, limit, excluded=NOTHING):
     bits = np.frombuffer(vectors.astype(np.float16).tobytes(), np.uint16).reshape(vectors.shape)
-    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, 2))
+    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, 2, -np.inf))
 
 
 @given(
@@ -156,7 +156,7 @@ def test_a_gpus_blocks_are_settled_on_the_cpu_which_takes_over_if_they_are_too_f
 ):
     selector, takeovers = Selector(rows, PlainScanner()), []
     search = selector._search
-    monkeypatch.setattr(selector, "_search", lambda asked: takeovers.append(1) or search(asked))
+    monkeypatch.setattr(selector, "_search", lambda *asked: takeovers.append(1) or search(*asked))
     assert recall(selector, directions(rows, 4)) >= 0.99
     assert len(takeovers) == 0
     monkeypatch.setattr(selecting, "GPU_BLOCKS", 5)

@@ -22,11 +22,14 @@ def test_every_route_with_user_data_needs_the_token(server):
         for method in operations if path.startswith("/v1/") else []:
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}):
                 reply = server.request(
-                    method.upper(), path.format(item=1, query="q"), None, headers
+                    method.upper(),
+                    path.format(item=1, query="q", key="k", concept="c"),
+                    None,
+                    headers,
                 )
                 assert (reply.status, reply.json()["error"]["code"]) == (401, "unauthorized")
             checked += 1
-    assert checked == 11
+    assert checked == 28
     assert server.request("GET", "/healthz", headers={}).json() == {"ready": True}
     assert server.token.encode() not in server.request("GET", "/", headers={}).body
     assert server.token not in server.log()

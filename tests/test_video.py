@@ -146,7 +146,7 @@ def test_wide_pixels_give_a_wide_picture_and_thumbnail(tmp_path):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
 
     (moment,) = moments_of(videos.write(tmp_path / "a", [shot(0)] * 3, prepare=widen))
-    assert Image.open(io.BytesIO(moment.picture.thumbnail())).size == (256, 128)
+    assert Image.open(io.BytesIO(moment.picture.jpeg())).size == (256, 128)
 
 
 def test_of_two_fields_only_one_is_shown(tmp_path):

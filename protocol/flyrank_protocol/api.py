@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 MAX_K = 10_000
 MAX_EXAMPLES = 5_000
 MAX_BODY_BYTES = 256 * 2**20
+THUMBNAIL_SIDE = 400
 
 ItemId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=1, le=MAX_K)]
@@ -14,26 +15,58 @@ Kind = Literal["photo", "video", "vector"]
 Cell = bool | int | float | str
 ColumnType = Literal["boolean", "integer", "number", "date", "text"]
 Budget = Annotated[float, Meta(gt=0, le=86_400)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Crop = tuple[Fraction, Fraction, Fraction, Fraction]  # left, top, right and bottom
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Words = Annotated[str, Meta(max_length=8192)]
+Unwanted = Annotated[list[Words], Meta(max_length=50)]
+Dropped = Annotated[list[Words], Meta(max_length=MAX_EXAMPLES)]
+Cutoff = Annotated[float, Meta(ge=-1e30, le=1e30)]
+Show = Literal["all", "matches", "labels"]
+Order = Literal["score", "newest", "oldest"]
+Operator = Literal["=", "!=", "<", "<=", ">", ">=", "contains"]
 
 
 class Example(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Exactly one of the four."""
+    """Exactly one of the first five."""
 
     item: ItemId | None = None
     url: str | None = None
     image: bytes | None = None
     vector: list[float] | None = None
+    key: Name | None = None  # of one that the query has, or had
+    crop: Crop | None = None
+    title: Words | None = None
 
     def __post_init__(self) -> None:
-        if [self.item, self.url, self.image, self.vector].count(None) != 3:
-            raise ValueError("An example needs exactly one of item, url, image and vector")
+        if [self.item, self.url, self.image, self.vector, self.key].count(None) != 4:
+            raise ValueError("An example needs exactly one of item, url, image, vector and key")
+        if self.crop and not (self.crop[0] < self.crop[2] and self.crop[1] < self.crop[3]):
+            raise ValueError("A crop is left, top, right and bottom, and needs some area")
 
 
 Examples = Annotated[list[Example], Meta(max_length=MAX_EXAMPLES)]
 
 
+class Condition(Struct, frozen=True, forbid_unknown_fields=True):
+    column: Words
+    op: Operator
+    value: Cell | None  # null stands for an empty cell
+
+
+class Filter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An item must pass every part, and lie in one of the folders."""
+
+    folders: Annotated[tuple[Words, ...], Meta(max_length=200)] = ()
+    since: Words | None = None
+    until: Words | None = None
+    kind: Literal["photo", "video"] | None = None
+    where: Annotated[tuple[Condition, ...], Meta(max_length=50)] = ()
+    new: bool = False
+
+
 class Query(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Needs text or a positive."""
+    """Needs text, a positive or a concept."""
 
     text: str | None = None
     positives: Examples = []
@@ -41,10 +74,19 @@ class Query(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     web: bool = False
     k: Count = 100
     budget: Budget | None = None
+    unwanted: Unwanted = []
+    dropped: Dropped = []  # the URLs of web examples that are not to be used
+    filter: Filter | None = None
+    cutoff: Cutoff | None = None
+    show: Show = "all"
+    order: Order = "score"
+    fold: bool = False
+    concept: Name | None = None  # its id or name
+    keep: bool = True  # whether a live query's changes are stored
 
 
-class QueryChange(Struct, frozen=True, forbid_unknown_fields=True):
-    """Each field that is present replaces the query's."""
+class QueryChange(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Each field that is present replaces the query's. The last three change single labels."""
 
     text: str | UnsetType | None = UNSET
     positives: Examples | UnsetType = UNSET
@@ -52,6 +94,16 @@ class QueryChange(Struct, frozen=True, forbid_unknown_fields=True):
     web: bool | UnsetType = UNSET
     k: Count | UnsetType = UNSET
     budget: Budget | UnsetType | None = UNSET
+    unwanted: Unwanted | UnsetType = UNSET
+    dropped: Dropped | UnsetType = UNSET
+    filter: Filter | UnsetType | None = UNSET
+    cutoff: Cutoff | UnsetType | None = UNSET
+    show: Show | UnsetType = UNSET
+    order: Order | UnsetType = UNSET
+    fold: bool | UnsetType = UNSET
+    tick: Examples = []
+    cross: Examples = []
+    clear: Examples = []
 
 
 class Problem(Struct, frozen=True):
@@ -72,6 +124,32 @@ class Result(Struct, frozen=True, omit_defaults=True):
     start: float | None = None  # a moment's, in seconds
     end: float | None = None
     offline: bool = False
+    date: str | None = None  # only in an order by date
+    more: int = 0  # how many others are folded into it
+
+
+class Results(Struct, frozen=True):
+    results: list[Result]
+
+
+class Matches(Struct, frozen=True):
+    cutoff: float | None  # null if nothing matches
+    count: int
+    exact: bool  # or else the count is an estimate
+    basis: Literal["guess", "labels", "user"]
+    note: str | None
+    new: int | None  # since the saved concept was last seen; an estimate if the count is
+    total: int  # of the items that pass the filter
+    levels: list[tuple[float, int]]  # other cut-offs, falling, with about their counts
+
+
+class Weights(Struct, frozen=True):
+    """`vectors @ w + b` gives the scores."""
+
+    w: list[float]
+    b: float
+    cutoff: float | None
+    model: str | None
 
 
 class FailedExample(Struct, frozen=True):
@@ -94,13 +172,88 @@ class Ranking(Struct, frozen=True, omit_defaults=True):
     seconds: dict[str, float]
     notes: list[str]
     error: Problem | None = None
+    concept: str | None = None
+    matches: Matches | None = None  # only if the results are the matches
 
 
-class Page(Struct, frozen=True):
+class Page(Struct, frozen=True, omit_defaults=True):
     query: str
     revision: int
     offset: int
     results: list[Result]
+    grown: dict[int, int] = {}  # the new `more` of earlier pages' tiles, by item
+
+
+class Concept(Struct, frozen=True):
+    concept: str
+    name: str | None  # null for a draft
+    text: str | None
+    ticks: int
+    crosses: int
+    changed: str  # ISO 8601
+
+
+class Concepts(Struct, frozen=True):
+    concepts: list[Concept]
+
+
+class Naming(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Name
+
+
+class ConceptChange(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    name: Name | None = None
+    seen: bool = False  # nothing that the collection holds now is new any more
+
+
+class Credit(Struct, frozen=True, omit_defaults=True):
+    author: str | None = None
+    licence: str | None = None
+    page: str | None = None
+
+
+class Label(Struct, frozen=True, omit_defaults=True):
+    """An example that a live query has."""
+
+    key: str
+    positive: bool
+    state: Literal["used", "pending", "failed"]
+    title: str
+    item: int | None = None
+    signature: str | None = None  # the item's
+    picture: bool = False  # the query can show it
+    url: str | None = None
+    web: bool = False  # the provider found it, and `dropped` removes it
+    credit: Credit | None = None
+    reason: str | None = None
+
+
+class QueryState(Struct, frozen=True):
+    query: str
+    revision: int
+    fields: Query  # all but the examples
+    labels: list[Label]
+    concept: Concept | None
+    signature: str  # opens its pictures and exports
+
+
+class Asking(Struct, frozen=True, forbid_unknown_fields=True):
+    count: Annotated[int, Meta(ge=1, le=200)] = 10
+
+
+class LeftOut(Struct, frozen=True):
+    line: int
+    reason: str
+
+
+class SheetLabels(Struct, frozen=True):
+    positives: list[Example]
+    negatives: list[Example]
+    left_out: list[LeftOut]
+
+
+class Folders(Struct, frozen=True):
+    folders: list[str]
 
 
 class Item(Struct, frozen=True):

@@ -28,6 +28,10 @@ class StaleRevision(FlyrankError):
     code, status = "stale_revision", 409
 
 
+class Taken(FlyrankError):
+    code, status = "taken", 409
+
+
 class TooLarge(FlyrankError):
     code, status = "too_large", 413
 

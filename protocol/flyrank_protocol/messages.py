@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, msgpack
 
-from flyrank_protocol.api import Indexing
+from flyrank_protocol.api import Crop, Indexing
 
 
 class Job(Struct, frozen=True, tag=True, kw_only=True):
@@ -18,22 +18,42 @@ class Job(Struct, frozen=True, tag=True, kw_only=True):
     seconds: dict[str, float] = {}  # each stage on the route adds its own duration
 
 
-class Download(Job, frozen=True):
-    url: str
+class Frame(Struct, frozen=True):
+    """Where an item's picture lies."""
 
-
-class Decode(Job, frozen=True):
-    image: bytes
-
-
-class MakeThumbnail(Job, frozen=True):
     path: bytes
     start: int | None = None  # a moment's, in milliseconds
     position: int | None = None  # of its frame in the file
 
 
+class Fetch(Job, frozen=True, kw_only=True):
+    """An example, on its way to becoming pixels."""
+
+    crop: Crop | None = None
+    keep: bool = False  # a JPEG of it is wanted too
+
+
+class Download(Fetch, frozen=True):
+    url: str
+
+
+class Decode(Fetch, frozen=True):
+    image: bytes | Frame
+
+
+class MakePicture(Job, frozen=True):
+    frame: Frame
+    side: int
+
+
+class MakeClip(Job, frozen=True):
+    frame: Frame
+    milliseconds: int
+
+
 class EmbedPixels(Job, frozen=True):
     pixels: bytes  # RGB rows, at the model's size
+    jpeg: bytes | None = None
 
 
 class EmbedText(Job, frozen=True):
@@ -49,6 +69,8 @@ class Train(Job, frozen=True):
     outside: list[int]  # the positives that are not items of the collection
     excluded: bytes
     limit: int
+    unwanted: bytes = b""
+    within: bytes | None = None
 
 
 class Select(Job, frozen=True):
@@ -58,15 +80,19 @@ class Select(Job, frozen=True):
     bias: float
     excluded: bytes
     limit: int
+    within: bytes | None = None  # one bit for each item id, through zlib
+    least: float | None = None  # the lowest score that is wanted
+    sample: int = 0  # also score this many random items
 
 
 class Embedded(Job, frozen=True):
     vector: bytes
     cut: bool = False  # the text was longer than the model reads
+    jpeg: bytes | None = None
 
 
-class Thumbnail(Job, frozen=True):
-    jpeg: bytes
+class Made(Job, frozen=True):
+    content: bytes
 
 
 class Selected(Job, frozen=True):
@@ -75,6 +101,9 @@ class Selected(Job, frozen=True):
     weights: bytes
     bias: float
     generation: int
+    total: int  # of the items that were ranked
+    sampled_items: bytes = b""
+    sampled_scores: bytes = b""
 
 
 class Failed(Job, frozen=True):
@@ -113,8 +142,8 @@ class IndexingProgress(Struct, frozen=True, tag=True):
     progress: Indexing
 
 
-Request = Download | Decode | MakeThumbnail | EmbedPixels | EmbedText | Train | Select
-Reply = Embedded | Thumbnail | Selected | Failed
+Request = Download | Decode | MakePicture | MakeClip | EmbedPixels | EmbedText | Train | Select
+Reply = Embedded | Made | Selected | Failed
 Message = Request | Reply | Downloaded | Cancel | GiveWay | Heartbeat | IndexingProgress
 
 encode = msgpack.encode

@@ -7,10 +7,13 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from flyrank.cli.options import ALL, with_settings
+from flyrank.cli import concept_commands
+from flyrank.cli.options import ALL, INDEXING, QUERYING, AsJson, Encoding, Force, with_settings
+from flyrank.cli.querying import Asked, Viewed
 from flyrank.core.runtime.settings import Settings, variable
 from flyrank.indexer.survey import Request
 from flyrank_protocol.api import MAX_K
+from flyrank_protocol.errors import BadInput
 
 app = typer.Typer(
     help="On-the-fly visual search: name or show a thing, and find it in your photos.",
@@ -19,9 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-_INDEXING = "sample_seconds", "decode_seconds"
-_SERVING = "host", "port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"
+app.add_typer(concept_commands.app, name="concept")
 
 
 def _globs(name: str, description: str) -> Any:
@@ -31,9 +32,7 @@ def _globs(name: str, description: str) -> Any:
 Folders = Annotated[list[Path] | None, Argument(metavar="[FOLDER]...", show_default=False)]
 Exclude = Annotated[list[str] | None, _globs("exclude", "Leave these out, now and from now on.")]
 Include = Annotated[list[str] | None, _globs("include", "Take these, even if hidden or excluded.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(metavar="NAME", show_default=False)]
-Encoding = Annotated[str, Option(help="Of the text file, such as cp1252 or utf-16.")]
 
 
 @app.command()
@@ -54,7 +53,7 @@ def serve(
 
 
 @app.command()
-@with_settings("collection", "model", "device", *_INDEXING)
+@with_settings("collection", "model", "device", *INDEXING)
 def index(
     settings: Settings,
     folders: Folders = None,
@@ -119,7 +118,7 @@ def annotate(
 ) -> None:
     """Attach your own columns to files, by path. A date column overrides the files' dates."""
     from flyrank.cli import exchanging
-    from flyrank.indexer.exchange.sheets import Hints
+    from flyrank.core.sheets.sheet import Hints
 
     hints = Hints(path_column, date_column, date_order, decimal, encoding)
     exchanging.annotate(settings, table, root, strip, hints)
@@ -130,7 +129,7 @@ def annotate(
 def dump(
     settings: Settings,
     output: Annotated[Path, Argument(metavar="FILE.parquet")],
-    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    force: Force = False,
 ) -> None:
     """Write every item's vector, path and metadata as Parquet, which `import` reads back."""
     from flyrank.cli import exchanging
@@ -139,31 +138,53 @@ def dump(
 
 
 @app.command()
-@with_settings(*(name for name in ALL if name not in ("bus", *_SERVING, *_INDEXING)))
+@with_settings(*QUERYING)
 def search(
     settings: Settings,
-    text: Annotated[str | None, Argument(metavar="[TEXT]", show_default=False)] = None,
-    like: Annotated[
-        list[str] | None, Option(metavar="FILE_OR_URL", help="A picture of what you want.")
+    asked: Asked,
+    viewed: Viewed,
+    k: Annotated[
+        int | None, Option("-k", min=1, max=MAX_K, help="How many results: 100, or all matches.")
     ] = None,
-    unlike: Annotated[
-        list[str] | None, Option(metavar="FILE_OR_URL", help="A picture of what you do not want.")
-    ] = None,
-    web: Annotated[bool, Option("--web", help="Also learn from web images of the text.")] = False,
-    budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="Take the best so far after this long.")
-    ] = None,
-    k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many results.")] = 100,
+    matches: Annotated[bool, Option("--matches", help="All the matches, and only those.")] = False,
+    count: Annotated[bool, Option("--count", help="Print only the number of matches.")] = False,
     as_json: AsJson = False,
     null: Annotated[
         bool, Option("--null", "-0", help="Print each path once and end it with NUL, for xargs -0.")
     ] = False,
 ) -> None:
-    """Print the best matches, one a line. With no server running, starts a private one."""
+    """Print the best results, one a line. With no server running, starts a private one."""
     from flyrank.cli import asking
 
-    query = asking.Asked(text, like or [], unlike or [], web, budget, k)
-    asking.search(settings, query, as_json=as_json, null=null)
+    if count:
+        asking.count(settings, asked, viewed, as_json=as_json)
+    else:
+        asking.search(settings, asked, viewed, k, matches=matches, as_json=as_json, null=null)
+
+
+@app.command()
+@with_settings(*QUERYING)
+def export(
+    settings: Settings,
+    target: Annotated[
+        Path,
+        Argument(metavar="TARGET", help=".csv, .jsonl or .zip; .npz or .json for the weights."),
+    ],
+    asked: Asked,
+    viewed: Viewed,
+    k: Annotated[int | None, Option("-k", min=1, help="The best K, not all matches.")] = None,
+    labelled: Annotated[bool, Option("--labelled", help="The ticked and crossed items.")] = False,
+    copy: Annotated[bool, Option("--copy", help="Copy the files into the folder TARGET.")] = False,
+    link: Annotated[bool, Option("--link", help="Link to them there instead.")] = False,
+    force: Force = False,
+) -> None:
+    """Write all matches as a list, or put their files into a folder. Nothing is overwritten."""
+    from flyrank.cli import exporting
+
+    if copy and link:
+        raise BadInput("Give either --copy or --link.")
+    way: exporting.Way | None = "copy" if copy else "link" if link else None
+    exporting.export(settings, target, asked, viewed, k, labels=labelled, way=way, force=force)
 
 
 @app.command()

@@ -4,21 +4,20 @@ from contextlib import closing
 from pathlib import Path
 
 from flyrank.cli.describing import counted
+from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.progress import show_progress
 from flyrank.cli.terminal import printable
-from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.settings import Settings
+from flyrank.core.sheets.sheet import Hints, Sheet
 from flyrank.indexer import matching
 from flyrank.indexer.exchange import annotating
 from flyrank.indexer.exchange.importing import Import
-from flyrank.indexer.exchange.sheets import Hints, Sheet
 from flyrank.indexer.exchange.sources import Wanted
 from flyrank.indexer.folders import locate
 from flyrank.indexer.progress import Pace
 from flyrank.indexer.writer import open_writer
-from flyrank_protocol.errors import BadInput, Unavailable
 
 
 def import_vectors(settings: Settings, wanted: Wanted) -> None:
@@ -52,19 +51,13 @@ def dump(settings: Settings, output: Path, *, force: bool) -> None:
     from flyrank.indexer.exchange import dumping
 
     matching.open_existing(settings)
-    if output.exists() and not (force and output.is_file()):
-        raise BadInput(f"{output} exists: choose another name, or replace a file with --force.")
-    if not output.parent.is_dir():
-        raise BadInput(f"The folder {output.parent} does not exist.")
+    check_new(output, force=force)
     rows, pace = Follower(settings.collection).latest(), Pace()
-    try:
-        with (
-            closing(Catalogue(rows.layout)) as catalogue,
-            show_progress("rows") as report,
-            files.replacing(output) as file,
-        ):
-            total = rows.manifest.rows
-            count = dumping.dump(rows, catalogue, file, lambda done: report(pace.at(done, total)))
-    except OSError as error:
-        raise Unavailable(f"{output} cannot be written ({error.strerror}).") from error
+    with (
+        closing(Catalogue(rows.layout)) as catalogue,
+        show_progress("rows") as report,
+        writing(output) as file,
+    ):
+        total = rows.manifest.rows
+        count = dumping.dump(rows, catalogue, file, lambda done: report(pace.at(done, total)))
     print(f"{counted(count, 'item')} written.")

@@ -1,4 +1,4 @@
-"""Gives a command its settings as flags, straight from the one table of them."""
+"""Options that several commands share, each from its one table."""
 
 import functools
 import inspect
@@ -6,37 +6,57 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from flyrank.core.runtime.settings import Settings, variable
 
 ALL = tuple(field.name for field in fields(Settings))
+INDEXING = "sample_seconds", "decode_seconds"
+_SERVING = "host", "port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"
+QUERYING = tuple(name for name in ALL if name not in ("bus", *_SERVING, *INDEXING))
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Encoding = Annotated[str, Option(help="Of the text file, such as cp1252 or utf-16.")]
+Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """The command's first parameter becomes the `Settings` made from those flags."""
+    """The command's first parameter becomes the `Settings` made from those flags.
+
+    A parameter that is a named tuple likewise stands for its fields.
+    """
     options = [
-        inspect.Parameter(
-            field.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=field.default,
-            annotation=Annotated[
-                field.type, typer.Option(envvar=variable(field.name), **field.metadata)
-            ],
+        _parameter(
+            f.name, Annotated[f.type, Option(envvar=variable(f.name), **f.metadata)], f.default
         )
-        for field in fields(Settings)
-        if field.name in names
+        for f in fields(Settings)
+        if f.name in names
     ]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = list(inspect.signature(command).parameters.values())[1:]
+        groups = {p.name: p.annotation for p in own if hasattr(p.annotation, "_fields")}
+
         @functools.wraps(command, assigned=("__name__", "__doc__"))
         def run(**values: Any) -> None:
             chosen = {name: values.pop(name) for name in names}
             chosen["collection"] = chosen["collection"].expanduser().absolute()
-            command(Settings(**chosen), **values)
+            made = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
+            command(Settings(**chosen), **made, **values)
 
-        own = list(inspect.signature(command).parameters.values())[1:]
-        run.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+        flat = []
+        for each in own:
+            if group := groups.get(each.name):
+                defaults = group._field_defaults.items()
+                flat += [_parameter(n, group.__annotations__[n], value) for n, value in defaults]
+            else:
+                flat.append(each.replace(kind=each.KEYWORD_ONLY))
+        run.__signature__ = inspect.Signature([*flat, *options])  # type: ignore[attr-defined]
         return run
 
     return decorate
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)

@@ -1,5 +1,6 @@
 """Array types, and their forms on the bus."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ def floats(data: bytes) -> Floats:
 
 def integers(data: bytes) -> Integers:
     return np.frombuffer(data, np.int64)
+
+
+def pack_bits(mask: Mask) -> bytes:
+    return zlib.compress(np.packbits(mask).tobytes(), 1)
+
+
+def unpack_bits(packed: bytes, count: int) -> Mask:
+    """Those past its end are False."""
+    return np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8), count=count).view(bool)
 
 
 def unit(vectors: NDArray[Any]) -> Floats:

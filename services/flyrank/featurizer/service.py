@@ -44,4 +44,5 @@ class Featurizer(Service[Embed]):
                 pictures = [np.frombuffer(each, np.uint8).reshape(self._shape) for each in pixels]
                 vectors, cuts = list(self._image(pictures)), (False,) * len(jobs)
         for job, vector, cut in zip(jobs, vectors, cuts, strict=True):
-            self._send(Embedded(job=job.job, seconds=job.seconds, vector=vector.tobytes(), cut=cut))
+            jpeg = job.jpeg if isinstance(job, EmbedPixels) else None
+            self._send(Embedded(vector.tobytes(), cut, jpeg, job=job.job, seconds=job.seconds))

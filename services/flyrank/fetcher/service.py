@@ -1,16 +1,14 @@
 import asyncio
-import io
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.media import formats, photos
-from flyrank.core.media.picture import Picture
 from flyrank.core.runtime.device import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, end_on_bug, timed
+from flyrank.fetcher import pictures
 from flyrank.fetcher.downloader import Downloader, Refused
 from flyrank_protocol.errors import Unusable
 from flyrank_protocol.messages import (
@@ -19,18 +17,23 @@ from flyrank_protocol.messages import (
     Downloaded,
     EmbedPixels,
     Failed,
-    MakeThumbnail,
-    Thumbnail,
+    Fetch,
+    Frame,
+    Made,
+    MakeClip,
+    MakePicture,
 )
 
-Fetch = Download | Decode | MakeThumbnail
+Work = Download | Decode | MakePicture | MakeClip
 T = TypeVar("T")
 
+_KEPT_SIDE = 800  # enough to crop an example later, or to embed it with another model
 
-class Fetcher(Service[Fetch]):
+
+class Fetcher(Service[Work]):
     """Downloads on an event loop, many at once, and decodes on a few threads."""
 
-    accepts = Download, Decode, MakeThumbnail
+    accepts = Download, Decode, MakePicture, MakeClip
 
     def __init__(self, settings: Settings, send: Send) -> None:
         self._send = send
@@ -44,7 +47,7 @@ class Fetcher(Service[Fetch]):
 
         self._downloader = self._start(make_downloader()).result()
 
-    def handle(self, jobs: list[Fetch]) -> None:
+    def handle(self, jobs: list[Work]) -> None:
         for job in jobs:
             self._start(self._answer(job))
 
@@ -53,10 +56,10 @@ class Fetcher(Service[Fetch]):
         future.add_done_callback(lambda done: done.exception() and end_on_bug(done.exception()))
         return future
 
-    async def _answer(self, job: Fetch) -> None:
+    async def _answer(self, job: Work) -> None:
         try:
-            if isinstance(job, MakeThumbnail):
-                await self._loop.run_in_executor(self._decoders, self._thumbnail, job)
+            if isinstance(job, MakePicture | MakeClip):
+                await self._loop.run_in_executor(self._decoders, self._make, job)
             else:
                 data = job.image if isinstance(job, Decode) else await self._download(job)
                 await self._loop.run_in_executor(self._decoders, self._decode, job, data)
@@ -76,25 +79,18 @@ class Fetcher(Service[Fetch]):
         finally:
             self._send(Downloaded(job.job, len(data), retry_after))
 
-    def _decode(self, job: Fetch, data: bytes) -> None:
+    def _decode(self, job: Fetch, image: bytes | Frame) -> None:
         assert self._spec
         with timed("decode", job):
-            pixels = photos.for_model(io.BytesIO(data), self._spec).model_pixels(self._spec)
-        self._send(EmbedPixels(job=job.job, seconds=job.seconds, pixels=pixels))
+            picture = pictures.example(image, job.crop, self._spec)
+            pixels = picture.model_pixels(self._spec)
+            jpeg = picture.jpeg(_KEPT_SIDE) if job.keep else None
+        self._send(EmbedPixels(pixels, jpeg, job=job.job, seconds=job.seconds))
 
-    def _thumbnail(self, job: MakeThumbnail) -> None:
-        try:
-            with timed("thumbnail", job), open(job.path, "rb") as file:
-                jpeg = _picture(file, job).thumbnail()
-        except OSError as error:
-            raise Unusable(f"the file cannot be read ({error.strerror})") from error
-        self._send(Thumbnail(job=job.job, seconds=job.seconds, jpeg=jpeg))
-
-
-def _picture(file: BinaryIO, job: MakeThumbnail) -> Picture:
-    if job.start is None:
-        return photos.for_thumbnail(file)
-    formats.require("av")
-    from flyrank.core.media.video import moments
-
-    return moments.picture_at(file, job.start, job.position)
+    def _make(self, job: MakePicture | MakeClip) -> None:
+        with timed("clip" if isinstance(job, MakeClip) else "thumbnail", job):
+            if isinstance(job, MakeClip):
+                content = pictures.clip(job.frame, job.milliseconds)
+            else:
+                content = pictures.jpeg(job.frame, job.side)
+        self._send(Made(content, job=job.job, seconds=job.seconds))

@@ -1,4 +1,4 @@
-"""The access token, and the signatures that let an <img> load one item without it."""
+"""The access token, and the signatures that let an <img> load one thing without it."""
 
 import hashlib
 import hmac
@@ -18,15 +18,17 @@ class Access:
             files.replace(path, self.token.encode())
         self._key = hashlib.sha256(self.token.encode()).digest()
 
-    def sign(self, item: int) -> str:
-        return hashlib.blake2b(b"%d" % item, key=self._key, digest_size=16).hexdigest()
+    def sign(self, subject: int | str) -> str:
+        """An item, or a live query."""
+        text = str(subject).encode(errors="replace")
+        return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
 
     def admits(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")
         return scheme.lower() == "bearer" and _equal(token.strip(), self.token)
 
-    def admits_to(self, item: int, signature: str) -> bool:
-        return _equal(signature, self.sign(item))
+    def admits_to(self, subject: str, signature: str) -> bool:
+        return _equal(signature, self.sign(subject))
 
 
 def _equal(given: str, secret: str) -> bool:

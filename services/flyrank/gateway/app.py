@@ -8,12 +8,12 @@ from aiohttp.typedefs import Handler
 
 from flyrank.gateway import openapi
 from flyrank.gateway.access import Access
-from flyrank.gateway.routes import Route, item_id, json_response
+from flyrank.gateway.routes.table import Route, json_response
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, TooLarge, Unauthorized
 
 _PAGE = Path(__file__).with_name("page")
-_PAGE_FILES = {"/": "index.html", "/app.js": "app.js", "/api.js": "api.js", "/app.css": "app.css"}
+_PAGE_FILES = {"/": "index.html"} | {f"/{file.name}": file.name for file in _PAGE.iterdir()}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -47,10 +47,11 @@ def make_app(routes: list[Route], access: Access) -> web.Application:
 def _guarded(route: Route, access: Access) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         signature = request.query.get("signature") if route.access == "signature" else None
+        subject = request.match_info.get("item") or request.match_info.get("query", "")
         if not (
             route.access == "open"
             or access.admits(request.headers.get("Authorization", ""))
-            or (signature and access.admits_to(item_id(request), signature))
+            or (signature and access.admits_to(subject, signature))
         ):
             raise Unauthorized("This needs the access token from the link that the server printed.")
         return await route.handler(request)

@@ -1,7 +1,8 @@
 """Wikimedia Commons as a source of example images."""
 
+import html
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from flyrank.core import web
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.permits import Host
+from flyrank_protocol.api import Credit
 from flyrank_protocol.errors import Unusable
 
 _API = "https://commons.wikimedia.org/w/api.php"
@@ -21,8 +23,16 @@ _MOST_REPLY_BYTES = 8 * 2**20
 _SEARCH_SYNTAX = re.compile(r"[!-&(-/:-@\[-`{-~“”„]")  # punctuation, but for the apostrophe
 
 
+class WebImage(NamedTuple):
+    url: str
+    title: str
+    credit: Credit
+
+
 class _Info(msgspec.Struct):
     thumburl: str | None = None
+    descriptionurl: str = ""
+    extmetadata: dict[str, dict[str, Any]] | list[Any] = {}  # PHP writes an empty one as a list
 
 
 class _Page(msgspec.Struct):
@@ -54,8 +64,8 @@ class Commons:
         self._session = session
         self._api = Host(1)  # it prefers one request at a time
 
-    async def search(self, text: str) -> list[str]:
-        """Thumbnail URLs, best first. Raises Unusable with the reason if there are none."""
+    async def search(self, text: str) -> list[WebImage]:
+        """Thumbnails, best first. Raises Unusable with the reason if there are none."""
         wanted = self._settings.web_examples
         # Lower case, because AND, OR and NOT are operators too.
         words = " ".join(_SEARCH_SYNTAX.sub(" ", text[: 10 * _QUERY_CHARACTERS]).lower().split())
@@ -68,10 +78,11 @@ class Commons:
             "gsrnamespace": 6,
             "gsrlimit": min(wanted, _PAGE),
             "prop": "imageinfo",
-            "iiprop": "url",
+            "iiprop": "url|extmetadata",
+            "iiextmetadatafilter": "Artist|LicenseShortName",
             "iiurlwidth": _THUMBNAIL_WIDTH,
         }
-        urls: dict[str, str] = {}
+        found: dict[str, WebImage] = {}
         more: dict[str, str | int] | None = {} if words else None
         for _ in range(-(-wanted // _PAGE)):
             if more is None:
@@ -79,17 +90,17 @@ class Commons:
             try:
                 reply = await self._get(parameters | more)
             except Unusable:
-                if not urls:
+                if not found:
                     raise
                 break
             for page in sorted(reply.query.pages, key=lambda page: page.index):
                 if page.imageinfo and (url := page.imageinfo[0].thumburl):
                     # One photo is often there twice, as a JPEG and as a TIFF.
-                    urls.setdefault(page.title.rpartition(".")[0] or url, url)
+                    found.setdefault(page.title.rpartition(".")[0] or url, _image(url, page))
             more = reply.more
-        if not urls:
+        if not found:
             raise Unusable("it found no images")
-        return list(urls.values())[:wanted]
+        return list(found.values())[:wanted]
 
     async def _get(self, parameters: dict[str, Any]) -> _Reply:
         permit, retry_after = await self._api.acquire(), None
@@ -118,3 +129,15 @@ class Commons:
         if reply.error:
             raise Unusable(f"it reported {reply.error.code}: {reply.error.info[:200]}")
         return reply
+
+
+def _image(url: str, page: _Page) -> WebImage:
+    info = page.imageinfo[0]
+
+    def plain(name: str) -> str | None:
+        known = info.extmetadata.get(name, {}) if isinstance(info.extmetadata, dict) else {}
+        text = re.sub(r"<[^<>]*>", " ", str(known.get("value", ""))[:5000])
+        return " ".join(html.unescape(text).split())[:300] or None
+
+    credit = Credit(plain("Artist"), plain("LicenseShortName"), info.descriptionurl or None)
+    return WebImage(url, page.title.removeprefix("File:"), credit)

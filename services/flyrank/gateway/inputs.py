@@ -7,16 +7,21 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
+from flyrank.core.arrays import Integers
+from flyrank.core.concepts.records import Label
 from flyrank.gateway import metrics
 from flyrank.gateway.commons import Commons
-from flyrank.gateway.examples import Source, Sources, from_url
+from flyrank.gateway.examples import Examples, Source, Sources, url_label
+from flyrank.gateway.filters import Filters
+from flyrank.gateway.keeping import Concepts
 from flyrank.gateway.library import Library
 from flyrank.gateway.permits import Hosts
 from flyrank.gateway.workers import Later, Workers
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
-from flyrank_protocol.messages import Embedded, EmbedText, Train
+from flyrank_protocol.messages import Download, Embedded, EmbedText, Train
 
 T = TypeVar("T")
 
@@ -31,118 +36,194 @@ class Backend(NamedTuple):
     workers: Workers
     hosts: Hosts
     provider: Commons
+    examples: Examples
+    filters: Filters
+    concepts: Concepts
+
+
+class Marks(NamedTuple):
+    """A lesson's positives that the user chose."""
+
+    ticked: Integers  # items
+    shown: list[int]  # the places of the others
 
 
 class Progress(NamedTuple):
     """The inputs at one moment."""
 
-    lesson: Train | None  # None while there is nothing to rank by
     examples: api.ExampleCounts
     notes: list[str]
     complete: bool
+    lesson: Train | None = None  # None while there is nothing to rank by
+    marks: Marks = Marks(np.empty(0, np.int64), [])
     error: FlyrankError | None = None
 
 
 class Inputs:
     """Work survives a change of the query for as long as the query still wants it."""
 
-    def __init__(self, backend: Backend, on_progress: Callable[[], None]) -> None:
+    def __init__(self, backend: Backend, on_progress: Callable[[], None], *, keep_pictures: bool):
         self.seconds: Counter[str] = Counter()
-        self._backend = backend
-        self._on_progress = on_progress
+        self.found: Sources = {}  # by the provider, dropped ones included
+        self._backend, self._on_progress, self._keep_pictures = backend, on_progress, keep_pictures
         self._slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
         self._query = api.Query()
         self._given: Sources = {}
-        self._found: Sources = {}
-        self._text: asyncio.Task[Embedded] | None = None
+        self._words: dict[str, asyncio.Task[Embedded]] = {}
         self._search: asyncio.Task[None] | None = None
         self._pictures: dict[str, asyncio.Task[Embedded]] = {}
 
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self._pictures)
+
     def change(self, query: api.Query, given: Sources) -> None:
-        before, self._query, self._given = self._query, query, given
-        self.seconds.clear()
         # Sending the same query again asks for another try at whatever failed. Other changes do
         # not, or every click would wait for the same dead link.
-        again = query == before
-        if query.text != before.text or _fault(self._text):
-            _cancel(self._text)
-            self._text = self._start(self._embed_text(query.text)) if query.text else None
+        again = (query, given) == (self._query, self._given)
+        before, self._query = self._query, query
+        self.seconds.clear()
+        words = dict.fromkeys(filter(None, [query.text, *query.unwanted]))
+        _cancel(*(self._words.pop(each) for each in self._words.keys() - words.keys()))
+        for each in words:
+            if each not in self._words or _fault(self._words[each]):
+                self._words[each] = self._start(self._embed_text(each))
         if (query.text, query.web) != (before.text, before.web) or _is_due(self._search, again):
             _cancel(self._search)
-            self._found = {}
+            self.found = {}
             self._search = self._start(self._find(query.text or "")) if query.web else None
         self._pictures = {
             key: task for key, task in self._pictures.items() if not _is_due(task, again)
         }
-        self._sync_pictures()
+        self.want(given)
+
+    def want(self, given: Sources) -> None:
+        self._given = given
+        wanted = {key: each for key, each in self._sources().items() if each.request}
+        _cancel(*(self._pictures.pop(key) for key in self._pictures.keys() - wanted.keys()))
+        for key, source in wanted.items():
+            if key not in self._pictures:
+                self._pictures[key] = self._start(self._embed_picture(source))
 
     def give_up(self) -> None:
         """Stop waiting for examples. The next change tries them again."""
         _cancel(self._search, *self._pictures.values())
 
     def close(self) -> None:
-        _cancel(self._text)
+        _cancel(*self._words.values())
         self.give_up()
 
     def progress(self) -> Progress:
         ready: list[tuple[Source, bytes]] = []
         failed = []
-        sources = self._found | self._given
+        sources = self._sources()
         for key, source in sorted(sources.items()):
-            if source.vector is not None:
-                ready.append((source, source.vector))
-            elif reason := _fault(task := self._pictures[key]):
-                failed.append(api.FailedExample(source.label, reason))
-            elif task.done():
-                ready.append((source, task.result().vector))
+            if vector := source.vector or ((done := self._embedded(key)) and done.vector):
+                ready.append((source, vector))
+            elif reason := self._reason(source):
+                failed.append(api.FailedExample(source.name, reason))
         counts = api.ExampleCounts(len(ready), len(sources) - len(ready) - len(failed), failed)
-        waiting = any(task and not task.done() for task in (self._text, self._search))
-        progress = Progress(None, counts, self._notes(failed), not (waiting or counts.pending))
-        if self._text and _fault(self._text):
-            error = self._text.exception()
+        words = self._words.values()
+        waiting = any(task and not task.done() for task in (*words, self._search))
+        progress = Progress(counts, self._notes(), not (waiting or counts.pending))
+        for task in filter(_fault, words):
+            error = task.exception()
             assert isinstance(error, FlyrankError)
             return progress._replace(complete=True, error=error)
-        if self._text.done() if self._text else any(source.positive for source, _ in ready):
-            return progress._replace(lesson=self._lesson(ready))
+        wants = self._query.text or any(source.label.positive for source, _ in ready)
+        if wants and all(task.done() for task in words):
+            return self._with_lesson(progress, ready)
         if progress.complete:
             reasons = "; ".join(f"{each.example}: {each.reason}" for each in failed[:10])
             return progress._replace(error=Unusable(f"No positive example is usable ({reasons})."))
         return progress
 
-    def _lesson(self, ready: list[tuple[Source, bytes]]) -> Train:
-        positives = [(source, vector) for source, vector in ready if source.positive]
-        negatives = [(source, vector) for source, vector in ready if not source.positive]
-        marked = [source.item for source, _ in negatives if source.item is not None]
-        return Train(
-            text=self._text.result().vector if self._text else None,
+    def labels(self, sources: Sources) -> dict[str, Label]:
+        """As they are stored: with their vectors and reduced pictures, once those are made."""
+        labels = {key: source.label for key, source in sources.items()}
+        for key in self._pictures.keys() & labels.keys():
+            if done := self._embedded(key):
+                model = self._backend.library.model()
+                labels[key] = replace(
+                    labels[key], model=model, vector=done.vector, picture=done.jpeg
+                )
+        return labels
+
+    def used_from_web(self) -> Sources:
+        return {k: s for k, s in self._sources().items() if k in self.found and self._embedded(k)}
+
+    def picture(self, key: str) -> bytes | None:
+        source = self._sources().get(key)
+        label = source and self.labels({key: source})[key]
+        return label.picture if label and label.vector else None
+
+    def describe(self) -> list[api.Label]:
+        sources, described = self._sources(), []
+        for key, label in self.labels(sources).items():
+            source, reason = sources[key], self._reason(sources[key])
+            used = source.vector or self._embedded(key)
+            described.append(
+                api.Label(
+                    key=key,
+                    positive=label.positive,
+                    state="used" if used else "failed" if reason else "pending",
+                    title=label.title,
+                    item=source.item,
+                    signature=self._backend.library.sign(source.item) if source.item else None,
+                    picture=bool(label.picture and label.vector),
+                    url=label.url,
+                    web=key not in self._given,
+                    credit=label.credit,
+                    reason=reason,
+                )
+            )
+        return described
+
+    def _sources(self) -> Sources:
+        dropped = set(self._query.dropped)
+        return {k: s for k, s in self.found.items() if s.label.url not in dropped} | self._given
+
+    def _embedded(self, key: str) -> Embedded | None:
+        task = self._pictures.get(key)
+        return task.result() if task and task.done() and not _fault(task) else None
+
+    def _reason(self, source: Source) -> str | None:
+        return source.fault or _fault(self._pictures.get(source.label.key))
+
+    def _with_lesson(self, progress: Progress, ready: list[tuple[Source, bytes]]) -> Progress:
+        positives = [(source, vector) for source, vector in ready if source.label.positive]
+        negatives = [(source, vector) for source, vector in ready if not source.label.positive]
+        ticked, crossed = (
+            np.array([source.item for source, _ in side if source.item is not None], np.int64)
+            for side in (positives, negatives)
+        )
+        outside = [place for place, (source, _) in enumerate(positives) if source.item is None]
+        text, unwanted = self._query.text, sorted(self._query.unwanted)
+        lesson = Train(
+            text=self._words[text].result().vector if text else None,
             positives=b"".join(vector for _, vector in positives),
             negatives=b"".join(vector for _, vector in negatives),
-            outside=[place for place, (source, _) in enumerate(positives) if source.item is None],
-            excluded=np.array(marked, np.int64).tobytes(),
+            outside=outside,
+            excluded=crossed.tobytes(),
             limit=self._query.k,
+            unwanted=b"".join(self._words[each].result().vector for each in unwanted),
         )
+        shown = [place for place in outside if positives[place][0].label.credit is None]
+        return progress._replace(lesson=lesson, marks=Marks(ticked, shown))
 
-    def _notes(self, failed: list[api.FailedExample]) -> list[str]:
+    def _notes(self) -> list[str]:
         notes = []
-        if self._text and self._text.done() and not _fault(self._text) and self._text.result().cut:
+        if any(t.done() and not _fault(t) and t.result().cut for t in self._words.values()):
             notes.append("The text is longer than the model can read, and was cut.")
-        reason = _fault(self._search)
-        web = [each for each in failed if f"url:{each.example}" in self._found]
-        if web and len(web) == len(self._found):
-            reason = f"none of its images could be used: {web[0].reason}"
+        reason, faults = _fault(self._search), [*map(self._reason, self.found.values())]
+        if faults and all(faults):
+            reason = f"none of its images could be used: {faults[0]}"
         if reason:
             provider = self._backend.provider.name
             notes.append(
                 f"{provider} gave no examples ({reason}), so the ranking has none of them."
             )
         return notes
-
-    def _sync_pictures(self) -> None:
-        wanted = {key: each for key, each in (self._found | self._given).items() if each.request}
-        _cancel(*(self._pictures.pop(key) for key in self._pictures.keys() - wanted.keys()))
-        for key, source in wanted.items():
-            if key not in self._pictures:
-                self._pictures[key] = self._start(self._embed_picture(source))
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         def finished(task: asyncio.Task[T]) -> None:
@@ -160,29 +241,28 @@ class Inputs:
 
     async def _embed_picture(self, source: Source) -> Embedded:
         assert source.request
+        request, ask = replace(source.request, keep=self._keep_pictures), self._backend.workers.ask
         with metrics.FAILED_EXAMPLES.count_exceptions(FlyrankError):
             async with self._slots:
                 try:
-                    embedded = await self._backend.workers.ask(
-                        source.request, Embedded, source.host
-                    )
+                    embedded = await ask(request, Embedded, source.host)
                 except Later:  # the host's next permit comes after the pause that it asked for
-                    embedded = await self._backend.workers.ask(
-                        source.request, Embedded, source.host
-                    )
+                    embedded = await ask(request, Embedded, source.host)
         self.seconds.update(embedded.seconds)
         return embedded
 
     async def _find(self, text: str) -> None:
         started = time.perf_counter()
         try:
-            urls = await self._backend.provider.search(text)
+            images = await self._backend.provider.search(text)
         finally:
             metrics.observe(took := {"provider": time.perf_counter() - started})
             self.seconds.update(took)
         # Under Wikimedia's rules whatever host they name, since it has moved them before.
-        self._found = dict(from_url(url, True, self._backend.hosts.wikimedia) for url in urls)
-        self._sync_pictures()
+        host = self._backend.hosts.wikimedia
+        found = (Source(url_label(*e), e.url, request=Download(e.url), host=host) for e in images)
+        self.found = {source.label.key: source for source in found}
+        self.want(self._given)
 
 
 def _cancel(*tasks: asyncio.Task[Any] | None) -> None:

@@ -1,48 +1,76 @@
 """The collection as clients see it: items, never rows."""
 
 import asyncio
-import os
-from contextlib import suppress
-from typing import NamedTuple
+import hashlib
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, TypeVar
 
 import numpy as np
 
 from flyrank.core import files
 from flyrank.core.arrays import Floats, Integers
-from flyrank.core.collection.catalogue import Catalogue, Original, Place
+from flyrank.core.collection.catalogue import Catalogue, Place
 from flyrank.core.collection.manifest import Layout
+from flyrank.core.collection.originals import File, best_copy
 from flyrank.core.collection.rows import Follower
-from flyrank.core.media import formats
+from flyrank.core.concepts.records import Identity
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
 from flyrank.gateway.thumbnails import Thumbnails
 from flyrank.gateway.workers import Workers
 from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound, Unusable
-from flyrank_protocol.messages import MakeThumbnail, Thumbnail
+from flyrank_protocol.messages import Frame, Made, MakeClip, MakePicture
 
+T = TypeVar("T")
+
+UNNAMED = "unnamed:"
+_PREVIEW_SIDE = 2048
+_CLIP_MILLISECONDS = 6000
+_KEPT_CLIPS = 8  # a player asks for one in several ranges
 _THUMBNAILS_AT_ONCE = 8  # so that a page of them cannot queue up ahead of a query's examples
-
-
-class File(NamedTuple):
-    path: bytes
-    media_type: str  # by its content, whatever its name claims
-    as_indexed: bool
 
 
 class Library:
     def __init__(self, settings: Settings, access: Access, workers: Workers) -> None:
         self.latest = Follower(settings.collection).latest
         layout = Layout(settings.collection)
-        self._catalogue = Catalogue(layout)
+        self.catalogue = Catalogue(layout)
         self._thumbnails = Thumbnails(layout, settings.thumbnail_megabytes * 10**6)
-        self._access = access
+        self.sign = access.sign
+        self._clips: dict[int, bytes] = {}
         self._workers = workers
         self._thumbnail_slots = asyncio.Semaphore(_THUMBNAILS_AT_ONCE)
 
+    async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Long work on the catalogue, on a thread and a connection of its own."""
+
+        def run() -> T:
+            with closing(Catalogue(self.catalogue.layout)) as catalogue:
+                catalogue.database.execute(f"PRAGMA mmap_size = {2**31}")
+                return work(catalogue, *arguments)
+
+        return await asyncio.to_thread(run)
+
+    def model(self) -> str:
+        """Tells whose vectors these are. With no name, the first row stands for it."""
+        rows = self.latest()
+        if spec := rows.manifest.model:
+            return spec.revision
+        return UNNAMED + hashlib.sha256(rows.vectors[:1].tobytes()).hexdigest()[:16]
+
+    def newest(self) -> tuple[int, bytes]:
+        return self.catalogue.newest(self.latest().last_item)
+
+    def identities(self, items: list[int]) -> dict[int, tuple[Identity, bytes]]:
+        if missing := set(items) - (found := self.catalogue.identities(items)).keys():
+            raise _unknown(min(missing))
+        return found
+
     def status(self) -> api.Status:
         rows = self.latest()
-        return self._catalogue.status(rows.manifest, rows.count)
+        return self.catalogue.status(rows.manifest, rows.count)
 
     def vectors(self, items: list[int]) -> Floats:
         rows = self.latest()
@@ -54,18 +82,18 @@ class Library:
     def results(self, items: Integers, scores: Floats) -> list[api.Result]:
         """Leaves out any item whose files went since it was ranked."""
         ids = items.tolist()
-        places = self._catalogue.places(ids)
+        places = self.catalogue.places(ids)
         ranked = zip(ids, scores.tolist(), strict=True)
         return [self._result(item, places[item], score) for item, score in ranked if item in places]
 
     def item(self, item: int) -> api.Item:
-        if not (details := self._catalogue.details([item]).get(item)):
+        if not (details := self.catalogue.details([item]).get(item)):
             raise _unknown(item)
         result = self._result(item, details.place, 0)
         return api.Item(
             item=item,
             path=result.path,
-            paths=[files.readable(each.path) for each in self._catalogue.originals(item)],
+            paths=[files.readable(each.path) for each in self.catalogue.originals(item)],
             signature=result.signature,
             path_bytes=result.path_bytes,
             start=result.start,
@@ -82,54 +110,58 @@ class Library:
     async def file(self, item: int) -> File:
         """A copy that is still there."""
         self._place(item)
-        if not (originals := self._catalogue.originals(item)):
+        if not (originals := self.catalogue.originals(item)):
             raise NotFound(f"Item {item} was imported as a vector, and has no file.")
         # On a thread, since a network mount may take its time.
-        if found := await asyncio.to_thread(_best_copy, originals):
+        if found := await asyncio.to_thread(best_copy, originals):
             return found
         path = files.readable(originals[0].path)
         raise NotFound(f"The file of item {item}, {path}, is out of reach.")
 
     async def thumbnail(self, item: int) -> bytes:
-        start = self._place(item).start
+        self._place(item)
         if jpeg := await asyncio.to_thread(self._thumbnails.get, item):
             return jpeg
-        try:
-            async with self._thumbnail_slots:
-                file = await self.file(item)
-                job = MakeThumbnail(file.path, start, self._catalogue.position(item))
-                made = await self._workers.ask(job, Thumbnail)
-        except Unusable as error:
-            raise Unusable(f"Item {item} has no thumbnail: {error}.") from error
+        async with self._thumbnail_slots:
+            file = await self.file(item)
+            job = MakePicture(self._frame(item, file), api.THUMBNAIL_SIDE)
+            jpeg = await self._make(item, "thumbnail", job)
         if file.as_indexed:
-            await asyncio.to_thread(self._thumbnails.put, item, made.jpeg)
-        return made.jpeg
+            await asyncio.to_thread(self._thumbnails.put, item, jpeg)
+        return jpeg
+
+    async def preview(self, item: int) -> bytes:
+        return await self._make(item, "preview", MakePicture(await self.frame(item), _PREVIEW_SIDE))
+
+    async def clip(self, item: int) -> bytes:
+        if (frame := await self.frame(item)).start is None:
+            raise NotFound(f"Item {item} is not a moment of a video.")
+        if not (clip := self._clips.get(item)):
+            clip = await self._make(item, "clip", MakeClip(frame, _CLIP_MILLISECONDS))
+            self._clips = dict([*self._clips.items(), (item, clip)][-_KEPT_CLIPS:])
+        return clip
+
+    async def frame(self, item: int) -> Frame:
+        return self._frame(item, await self.file(item))
+
+    def _frame(self, item: int, file: File) -> Frame:
+        return Frame(file.path, self._place(item).start, self.catalogue.position(item))
+
+    async def _make(self, item: int, what: str, job: MakePicture | MakeClip) -> bytes:
+        try:
+            return (await self._workers.ask(job, Made)).content
+        except Unusable as error:
+            raise Unusable(f"Item {item} has no {what}: {error}.") from error
 
     def _place(self, item: int) -> Place:
-        if not (place := self._catalogue.places([item]).get(item)):
+        if not (place := self.catalogue.places([item]).get(item)):
             raise _unknown(item)
         return place
 
     def _result(self, item: int, place: Place, score: float) -> api.Result:
         path, raw = files.as_text(place.path)
-        signature = self._access.sign(item) if place.has_file else None
+        signature = self.sign(item) if place.has_file else None
         return api.Result(item, path, score, signature, raw, *place.seconds, place.offline)
-
-
-def _best_copy(originals: list[Original]) -> File | None:
-    """One that was not edited since it was indexed, if there is any."""
-    edited = None
-    for path, stamp, within in originals:
-        if not (os.path.isfile(path) and os.path.realpath(path).startswith(within)):
-            continue
-        with suppress(OSError), open(path, "rb") as file:
-            found, status = formats.identify(file.read(formats.HEAD_BYTES)), os.fstat(file.fileno())
-            if found or stamp:  # an import's name opens nothing but media
-                media_type = found.media_type if found else "application/octet-stream"
-                if stamp in (None, (status.st_size, status.st_mtime_ns)):
-                    return File(path, media_type, as_indexed=True)
-                edited = edited or File(path, media_type, as_indexed=False)
-    return edited
 
 
 def _unknown(item: int) -> NotFound:

@@ -3,61 +3,80 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from flyrank.core.arrays import floats, integers
 from flyrank.core.runtime.worker import end_on_bug
 from flyrank.gateway import metrics
-from flyrank.gateway.examples import check_query
+from flyrank.gateway.answer import Answer, View
 from flyrank.gateway.inputs import Backend, Inputs, Progress
-from flyrank.gateway.pages import Pages
+from flyrank.gateway.ranked import Ranked
+from flyrank.gateway.teaching import EMPTY, Teaching
 from flyrank_protocol import api
-from flyrank_protocol.errors import FlyrankError, NotFound, StaleRevision, from_code
+from flyrank_protocol.errors import (
+    BadInput,
+    FlyrankError,
+    NotFound,
+    StaleRevision,
+    Unavailable,
+    from_code,
+)
 from flyrank_protocol.messages import Selected, Train
+
+T = TypeVar("T")
 
 
 class LiveQuery:
-    def __init__(self, backend: Backend, on_busy: Callable[[str, bool], None]) -> None:
+    def __init__(self, backend: Backend, on_busy: Callable[[str, bool], None], *, lasting: bool):
+        """One that is not `lasting` keeps no pictures, and its caller minds the budget."""
         self.id = secrets.token_urlsafe(12)
         self.revision = 0
-        self.query = api.Query()
         self.ranking: api.Ranking | None = None  # of the current revision only
         self.readers = 0
         self.last_used = time.monotonic()
         self.closed = False
-        self._backend = backend
-        self._on_busy = on_busy
-        self._wake = asyncio.Event()
-        self._news = asyncio.Event()
-        self._inputs = Inputs(backend, self._wake.set)
+        self._backend, self._on_busy, self._lasting = backend, on_busy, lasting
+        self._wake, self._news = asyncio.Event(), asyncio.Event()
+        self.inputs = Inputs(backend, self._wake.set, keep_pictures=lasting)
+        self.teaching = Teaching(backend, self.inputs)
+        self._changing = asyncio.Lock()
         self._running: list[asyncio.Task[None] | asyncio.TimerHandle] = []
-        self._ranked: tuple[Train, Selected] | None = None
-        self._pages: Pages | None = None
+        self._answer: Answer | None = None
+        self._paged = False
 
-    def change(self, query: api.Query, *, give_up_after: float | None) -> None:
-        """A query that is refused leaves the current one as it is."""
+    async def open(self, query: api.Query) -> None:
         started = time.perf_counter()
-        query = replace(query, text=(query.text or "").strip() or None)
-        given = check_query(query, self._backend.library, self._backend.hosts)
-        self._stop()
-        self.query, self.revision = query, self.revision + 1
-        self.ranking = self._pages = None
-        self._inputs.change(query, given)
-        self._on_busy(self.id, True)
-        task = asyncio.create_task(self._follow(started))
-        task.add_done_callback(lambda done: done.cancelled() or end_on_bug(done.exception()))
-        self._running = [task]
-        if give_up_after:
-            loop = asyncio.get_running_loop()
-            self._running.append(loop.call_later(give_up_after, self._inputs.give_up))
-        self._announce()
+        await self.teaching.open(query)
+        self._next_revision(started)
+
+    async def change(self, change: api.QueryChange) -> None:
+        # Someone who edits a concept passes through states with nothing to look for.
+        may_be_empty = (
+            bool(change.clear or self.teaching.keeper.concept) and change.positives is UNSET
+        )
+        await self._revise(lambda: self.teaching.change(change, may_be_empty=may_be_empty))
+
+    async def save(self, name: str) -> api.Concept:
+        return await self._revise(lambda: self.teaching.save(name))
+
+    async def ask(self, count: int) -> list[api.Result]:
+        while True:
+            with suppress(StaleRevision):
+                answer = await self.answer(self.revision)
+                async with self._changing:
+                    if answer is self._answer and self.ranking:
+                        results = await answer.questions(count, self.teaching.asked)
+                        await self.teaching.write(asked=(each.item for each in results))
+                        return results
 
     def close(self) -> None:
         self.closed = True
         self._stop()
-        self._inputs.close()
+        self.inputs.close()
         self._on_busy(self.id, False)
         self._announce()
 
@@ -68,10 +87,12 @@ class LiveQuery:
     def best_so_far(self) -> api.Ranking:
         if self.ranking:
             return self.ranking
-        progress = self._inputs.progress()
+        progress, concept = self.inputs.progress(), self.teaching.keeper.concept
         counts = progress.examples
         unused = replace(counts, used=0, pending=counts.used + counts.pending)
-        return api.Ranking(self.id, self.revision, False, [], unused, {}, progress.notes)
+        return api.Ranking(
+            self.id, self.revision, False, [], unused, {}, progress.notes, None, concept
+        )
 
     async def news(self) -> None:
         await self._news.wait()
@@ -88,64 +109,118 @@ class LiveQuery:
                 return self.ranking
             await self.news()
 
-    async def page(self, revision: int, offset: int, limit: int) -> api.Page:
-        await self.settled(revision)
-        assert self._ranked
-        self._pages = self._pages or Pages(self._backend.workers, *self._ranked)
-        results = self._backend.library.results(*await self._pages.get(offset, limit))
-        return api.Page(self.id, revision, offset, results)
+    async def answer(self, revision: int | None, *, paging: bool = False) -> Answer:
+        """Once pages have been served, the order stays until the query itself changes."""
+        await self.settled(self.revision if revision is None else revision)
+        assert self._answer
+        self._paged |= paging
+        return self._answer
+
+    async def _revise(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def whole() -> T:
+            async with self._changing:
+                started, done = time.perf_counter(), await work()
+                if not self.closed:
+                    self._next_revision(started)
+                return done
+
+        # A client that hangs up must not leave a change stored but not made.
+        task = asyncio.create_task(whole())
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    def _next_revision(self, started: float) -> None:
+        self._stop()
+        self.revision, self.ranking, self._paged = self.revision + 1, None, False
+        query, sources, *_ = self.teaching.told
+        self.inputs.change(query, sources)
+        self._on_busy(self.id, True)
+        task = asyncio.create_task(self._follow(started))
+        task.add_done_callback(lambda done: done.cancelled() or end_on_bug(done.exception()))
+        self._running = [task]
+        if query.budget and self._lasting:
+            loop = asyncio.get_running_loop()
+            self._running.append(loop.call_later(query.budget, self.inputs.give_up))
+        self._announce()
 
     async def _follow(self, started: float) -> None:
         """One job in flight at a time, so the bus never holds a backlog of stale ones."""
         milestones: dict[str, float] = {}
         while True:
             self._wake.clear()
-            progress = self._inputs.progress()
             try:
-                if progress.error:
-                    raise progress.error
-                if progress.lesson:
-                    selected = await self._rank(progress.lesson)
-                    for stage in ("first_result", "settled")[: 1 + progress.complete]:
-                        if stage not in milestones:
-                            milestones[stage] = time.perf_counter() - started
-                            metrics.observe({stage: milestones[stage]})
-                    items, scores = integers(selected.items), floats(selected.scores)
-                    self._publish(
-                        progress, self._backend.library.results(items, scores), milestones
-                    )
+                await self._rank(started, milestones)
             except FlyrankError as error:
-                self._publish(progress._replace(complete=True, error=error), [], milestones)
+                failed = self.inputs.progress()._replace(complete=True, error=error)
+                self._publish(failed, [], None, milestones)
+            if self.inputs.has_pictures and self.teaching.keeper.concept:
+                async with self._changing:
+                    with suppress(Unavailable):  # they are stored as they were given
+                        await self.teaching.write()
             await self._wake.wait()
 
-    async def _rank(self, lesson: Train) -> Selected:
-        if not self._ranked or self._ranked[0] != lesson or self._outdated():
-            selected = await self._backend.workers.ask(lesson, Selected)
-            self._inputs.seconds.update(selected.seconds)
-            if not (self._ranked and self._pages):
-                self._ranked = lesson, selected
-        return self._ranked[1]
+    async def _rank(self, started: float, milestones: dict[str, float]) -> None:
+        async with self._changing:
+            if await self.teaching.catch_up():
+                self.inputs.want(self.teaching.told.sources)
+        told, progress = self.teaching.told, self.inputs.progress()
+        if told.is_empty:
+            raise BadInput(EMPTY)
+        if progress.error:
+            raise progress.error
+        if not progress.lesson:
+            return
+        lesson = replace(progress.lesson, within=told.scope.bits if told.scope else None)
+        answer = Answer(self._backend, await self._ranked(lesson), progress.marks, told.query)
+        results, matches = await answer.results(0, told.query.k), None
+        if View.of(told.query).show == "matches":
+            matches = await answer.matches(await self.teaching.seen())
+        for stage in ("first_result", "settled")[: 1 + progress.complete]:
+            if stage not in milestones:
+                milestones[stage] = time.perf_counter() - started
+                metrics.observe({stage: milestones[stage]})
+        if not self._paged:
+            self._answer = answer
+            self._publish(progress, results, matches, milestones)
+
+    async def _ranked(self, lesson: Train) -> Ranked:
+        if self._answer and self._answer.ranked.lesson == lesson and not self._outdated():
+            return self._answer.ranked
+        selected = await self._backend.workers.ask(lesson, Selected)
+        self.inputs.seconds.update(selected.seconds)
+        return Ranked(self._backend.workers, lesson, selected)
 
     def _outdated(self) -> bool:
-        """Once pages have been served, the order stays until the query itself changes."""
-        if not self._ranked or self._pages:
+        if not self._answer or self._paged:
             return False
-        return self._ranked[1].generation < self._backend.library.latest().manifest.generation
+        generation = self._backend.library.latest().manifest.generation
+        return self._answer.ranked.top.generation < generation or self.teaching.is_behind()
 
     def _publish(
-        self, progress: Progress, results: list[api.Result], milestones: dict[str, float]
+        self,
+        progress: Progress,
+        results: list[api.Result],
+        matches: api.Matches | None,
+        milestones: dict[str, float],
     ) -> None:
-        seconds = {**self._inputs.seconds, **milestones}
-        self.ranking = api.Ranking(
-            query=self.id,
-            revision=self.revision,
-            settled=progress.complete,
-            results=results,
-            examples=progress.examples,
-            seconds={stage: round(duration, 6) for stage, duration in seconds.items()},
-            notes=progress.notes,
-            error=api.Problem(error.code, str(error)) if (error := progress.error) else None,
+        seconds = {**self.inputs.seconds, **milestones}
+        before, self.ranking = (
+            self.ranking,
+            api.Ranking(
+                query=self.id,
+                revision=self.revision,
+                settled=progress.complete,
+                results=results,
+                examples=progress.examples,
+                seconds={stage: round(duration, 6) for stage, duration in seconds.items()},
+                notes=[*self.teaching.told.notes, *progress.notes],
+                error=api.Problem(error.code, str(error)) if (error := progress.error) else None,
+                concept=self.teaching.keeper.concept,
+                matches=matches,
+            ),
         )
+        if before == self.ranking:
+            self.ranking = before
         self._on_busy(self.id, not progress.complete)
         self._announce()
 

@@ -12,6 +12,7 @@ STAGES = (
     "train",
     "rank",
     "thumbnail",
+    "clip",
     "first_result",
     "settled",
     *(f"queue_wait_{at}" for at in ("permit", "fetcher", "featurizer", "trainer", "ranker")),

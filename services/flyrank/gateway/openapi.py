@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from flyrank.core.runtime.settings import VERSION
-from flyrank.gateway.routes import Route
+from flyrank.gateway.routes.table import Route
 from flyrank_protocol import api
 
 _SECURITY: dict[str, list[dict[str, list[str]]]] = {
@@ -15,7 +15,6 @@ _SECURITY: dict[str, list[dict[str, list[str]]]] = {
     "signature": [{"token": []}, {"signature": []}],
     "open": [],
 }
-_PATH_TYPES = {"item": "integer", "query": "string"}
 
 
 def describe(routes: Sequence[Route]) -> dict[str, Any]:
@@ -44,7 +43,7 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
                         "name": name,
                         "in": "path",
                         "required": True,
-                        "schema": {"type": _PATH_TYPES[name]},
+                        "schema": {"type": "integer" if name == "item" else "string"},
                     }
                     for name in re.findall(r"{(\w+)}", route.path)
                 ),

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from flyrank.gateway import metrics
 from flyrank.gateway.inputs import Backend
 from flyrank.gateway.live import LiveQuery
@@ -23,16 +25,16 @@ class Queries:
         self._unsettled: set[str] = set()
         metrics.OPEN_QUERIES.set_function(lambda: len(self._open))
 
-    def open(self, query: api.Query, *, give_up_after: float | None) -> LiveQuery:
+    async def open(self, query: api.Query, *, lasting: bool) -> LiveQuery:
         if len(self._open) >= MAX_OPEN:
             raise Busy(f"{MAX_OPEN:,} queries are open, which is the limit: close some.")
-        live = LiveQuery(self._backend, self._note_busy)
-        live.change(query, give_up_after=give_up_after)
+        live = LiveQuery(self._backend, self._note_busy, lasting=lasting)
+        await live.open(query)
         self._open[live.id] = live
         return live
 
     async def search(self, query: api.Query) -> api.Ranking:
-        live = self.open(query, give_up_after=None)
+        live = await self.open(replace(query, keep=False), lasting=False)
         try:
             with self.using(live.id):
                 async with asyncio.timeout(query.budget):

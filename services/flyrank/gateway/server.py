@@ -15,15 +15,24 @@ import msgspec
 from aiohttp import web
 
 from flyrank.core import files
+from flyrank.core.concepts.store import Store
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
 from flyrank.gateway.app import make_app
 from flyrank.gateway.commons import Commons
+from flyrank.gateway.examples import Examples
+from flyrank.gateway.filters import Filters
 from flyrank.gateway.inputs import Backend
+from flyrank.gateway.keeping import Concepts
 from flyrank.gateway.library import Library
 from flyrank.gateway.permits import Hosts
 from flyrank.gateway.queries import Queries
-from flyrank.gateway.routes import Handlers
+from flyrank.gateway.routes.answers import AnswerRoutes
+from flyrank.gateway.routes.concepts import ConceptRoutes
+from flyrank.gateway.routes.health import HealthRoutes
+from flyrank.gateway.routes.items import ItemRoutes
+from flyrank.gateway.routes.queries import QueryRoutes
+from flyrank.gateway.routes.table import Route
 from flyrank.gateway.workers import Workers
 from flyrank_protocol.api import Announcement
 from flyrank_protocol.client import ANNOUNCEMENT
@@ -35,10 +44,11 @@ async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Pat
     access = Access(home)
     workers = Workers(bus, settings.workers)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        library = Library(settings, access, workers)
-        backend = Backend(library, workers, Hosts(), Commons(settings, session))
+        library, hosts = Library(settings, access, workers), Hosts()
+        shared = Examples(library, hosts), Filters(library), Concepts(library.catalogue.layout)
+        backend = Backend(library, workers, hosts, Commons(settings, session), *shared)
         queries = Queries(backend, settings.idle_seconds)
-        app = make_app(Handlers(backend, queries, settings).routes(), access)
+        app = make_app(_routes(backend, queries, settings), access)
         # No access log: signed URLs and search words are nobody else's business.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()
@@ -56,6 +66,17 @@ async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Pat
             queries.close_all()
         finally:
             await runner.cleanup()
+            await backend.concepts.run(Store.close)  # which leaves them all in the one file
+
+
+def _routes(backend: Backend, queries: Queries, settings: Settings) -> list[Route]:
+    return [
+        *QueryRoutes(backend, queries).routes(),
+        *AnswerRoutes(backend.library, queries).routes(),
+        *ConceptRoutes(backend).routes(),
+        *ItemRoutes(backend.library).routes(),
+        *HealthRoutes(backend, settings).routes(),
+    ]
 
 
 def _url(listener: socket.socket) -> str:

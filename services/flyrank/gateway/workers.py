@@ -24,7 +24,8 @@ R = TypeVar("R", bound=Job)
 _ROUTES: dict[type, tuple[str, ...]] = {
     messages.Download: ("fetcher", "featurizer"),
     messages.Decode: ("fetcher", "featurizer"),
-    messages.MakeThumbnail: ("fetcher",),
+    messages.MakePicture: ("fetcher",),
+    messages.MakeClip: ("fetcher",),
     messages.EmbedText: ("featurizer",),
     messages.Train: ("trainer", "ranker"),
     messages.Select: ("ranker",),

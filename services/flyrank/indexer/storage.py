@@ -47,7 +47,13 @@ def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
     manifest = Manifest(model=model, dimension=dimension)
     with storage_errors(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        ours = (_TURN_LOCK, _WRITE_LOCK, layout.catalogue.name, layout.manifest.name)
+        ours = (
+            _TURN_LOCK,
+            _WRITE_LOCK,
+            layout.catalogue.name,
+            layout.manifest.name,
+            layout.concepts.name,
+        )
         strangers = sorted(name for name in os.listdir(folder) if not name.startswith(ours))
         if strangers and not layout.manifest.exists():
             raise BadInput(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,15 +13,19 @@ from flyrank.core.arrays import Floats, Integers
 from flyrank.core.codes import stored
 from flyrank.core.codes.codec import BLOCK_BYTES
 from flyrank.core.codes.estimates import project
+from flyrank.core.codes.rescore import exact_scores
 from flyrank.core.codes.search import search_blocks, search_cells, search_exactly
 from flyrank.core.codes.shortlist import make_room
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.device import cores
+from flyrank.ranker.scope import Scope
 
 if TYPE_CHECKING:
     from flyrank.core.codes.scan_cuda import CudaScanner
 
 _MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
+_FEWEST_KEPT = 1 / 24  # of the rows; fewer are quicker to score than to find among the codes
+_SCOPES = 8
 GPU_DEPTH = 4.0
 GPU_BLOCKS = 4096
 
@@ -29,6 +34,8 @@ class Question(NamedTuple):
     weights: Floats
     excluded: Integers  # rows
     limit: int
+    within: bytes | None = None
+    least: float = -np.inf
 
 
 class Answer(NamedTuple):
@@ -49,8 +56,7 @@ class Selector:
 
     def follow(self, rows: Rows) -> None:
         self.rows = rows
-        kept = np.empty(0, np.bool_) if rows.kept is None else rows.kept
-        self._rows = rows.vectors.view(np.uint16), kept
+        self.scope = lru_cache(_SCOPES)(partial(Scope, rows))
         self._stored = stored.load(rows.layout, rows.manifest.codes, self._stored)
         if self._stored:
             self._take_codes(self._stored)
@@ -67,14 +73,22 @@ class Selector:
         each: Callable[..., Iterator[Answer]] = map if in_turn else self._threads.map
         # Copies, so that the kernels meet one type of array and are compiled once.
         asked = [
-            (np.array(weights, np.float32), np.sort(excluded), limit, threads)
-            for weights, excluded, limit in questions
+            (np.array(weights, np.float32), np.sort(excluded), limit, threads, float(least))
+            for weights, excluded, limit, _, least in questions
         ]
+        scopes = [self.scope(question.within) for question in questions]
         if not (self._gpu and self._stored):
-            return list(each(self._search, asked))
+            return list(each(self._search, scopes, asked))
         queries = [project(question[0], *self._codec) for question in asked]
         found = self._gpu.best_blocks(queries, GPU_DEPTH, GPU_BLOCKS)
-        return list(each(self._search_blocks, asked, queries, found))
+        return list(each(self._search_blocks, scopes, asked, queries, found))
+
+    def sample(self, question: Question, count: int) -> Answer:
+        """Random rows, in no order of score."""
+        scope, weights = self.scope(question.within), np.array(question.weights, np.float32)
+        rows = scope.sample(count)
+        rows = rows[~np.isin(rows, question.excluded)]
+        return Answer(rows, exact_scores(scope.rows[0], rows, weights, self._cores))
 
     def warm_up(self) -> None:
         """Load every kernel now, even if the collection is still too small to have codes."""
@@ -84,9 +98,11 @@ class Selector:
         if not self._stored:
             self._stored = stored.blank(self.rows.manifest.dimension)
             self._take_codes(self._stored)
-        asked = question.weights, question.excluded, 0, self._cores
-        search_exactly((self._rows[0][:0], self._rows[1]), asked)
-        self._search(asked)
+        asked = question.weights, question.excluded, 0, self._cores, question.least
+        vectors, kept = (scope := self.scope(None)).rows
+        search_exactly((vectors[:0], kept), asked)
+        self._search(scope, asked)
+        self.sample(question, 1)
         self.select([question] * self._cores)
         self.follow(self.rows)
 
@@ -97,17 +113,21 @@ class Selector:
         if self._gpu:
             self._gpu.load(taken)
 
-    def _search(self, question: Any) -> Answer:
-        if not self._stored or question[2] > _MOST_WANTED * self._stored.codes.rows:
-            return Answer(*search_exactly(self._rows, question))
+    def _search(self, scope: Scope, question: Any) -> Answer:
+        coded = self._stored.codes.rows if self._stored else np.inf
+        if (
+            question[2] > _MOST_WANTED * min(scope.count, coded)
+            or scope.count < _FEWEST_KEPT * coded
+        ):
+            return Answer(*search_exactly(scope.rows, question))
         with self._room() as room:
-            return Answer(*search_cells(self._rows, question, self._codes, self._codec, room))
+            return Answer(*search_cells(scope.rows, question, self._codes, self._codec, room))
 
-    def _search_blocks(self, question: Any, query: Any, found: Any) -> Answer:
+    def _search_blocks(self, scope: Scope, question: Any, query: Any, found: Any) -> Answer:
         with self._room() as room:
             given = *found, GPU_DEPTH
-            answer, enough = search_blocks(self._rows, question, self._codes, query, given, room)
-        return Answer(*answer) if enough else self._search(question)
+            answer, enough = search_blocks(scope.rows, question, self._codes, query, given, room)
+        return Answer(*answer) if enough else self._search(scope, question)
 
     @contextmanager
     def _room(self) -> Iterator[Floats]:

@@ -6,7 +6,7 @@ from flyrank.core.mapped import Resident
 from flyrank.core.runtime.device import OnGpuIfPossible, choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
-from flyrank.ranker.selector import Question, Selector
+from flyrank.ranker.selector import Answer, Question, Selector
 from flyrank_protocol.messages import Select, Selected
 
 _BATCH = 16
@@ -33,31 +33,45 @@ class Ranker(Service[Select]):
         return waiting[:_BATCH]
 
     def handle(self, jobs: list[Select]) -> None:
-        def ask(selector: Selector) -> list[Question]:
-            find = selector.rows.find
-            return [Question(floats(j.weights), find(integers(j.excluded)), j.limit) for j in jobs]
+        def answer(selector: Selector) -> list[Selected]:
+            questions = [_question(job, selector.rows) for job in jobs]
+            found = zip(jobs, questions, selector.select(questions), strict=True)
+            return [_reply(selector, *each) for each in found]
 
         with timed("rank", *jobs):
             self.tick()
-            answers = self._selector.use(lambda selector: selector.select(ask(selector)))
-        rows = self._selector.current.rows
-        for job, answer in zip(jobs, answers, strict=True):
-            self._send(
-                Selected(
-                    job=job.job,
-                    seconds=job.seconds,
-                    items=rows.items[answer.rows].tobytes(),
-                    scores=(answer.scores + np.float32(job.bias)).tobytes(),
-                    weights=job.weights,
-                    bias=job.bias,
-                    generation=rows.manifest.generation,
-                )
-            )
+            replies = self._selector.use(answer)
+        for reply in replies:
+            self._send(reply)
 
     def tick(self) -> None:
         if (rows := self._follower.latest()) is not self._selector.current.rows:
             self._selector.use(lambda selector: selector.follow(rows))
             self._resident.arrays = self._selector.current.mapped()
+
+
+def _question(job: Select, rows: Rows) -> Question:
+    # A little lower, since adding the bias rounds.
+    least = -np.inf if job.least is None else job.least - job.bias - 1e-5 * (1 + abs(job.bias))
+    excluded = rows.find(integers(job.excluded))
+    return Question(floats(job.weights), excluded, job.limit, job.within, least)
+
+
+def _reply(selector: Selector, job: Select, question: Question, best: Answer) -> Selected:
+    def as_sent(answer: Answer) -> tuple[bytes, bytes]:
+        scores = answer.scores + np.float32(job.bias)
+        return selector.rows.items[answer.rows].tobytes(), scores.tobytes()
+
+    return Selected(
+        *as_sent(best),
+        job.weights,
+        job.bias,
+        selector.rows.manifest.generation,
+        selector.scope(job.within).count_without(question.excluded),
+        *(as_sent(selector.sample(question, job.sample)) if job.sample else (b"", b"")),
+        job=job.job,
+        seconds=job.seconds,
+    )
 
 
 def warm_selector(rows: Rows, device: str) -> Selector:

@@ -1,21 +1,29 @@
 """What Pegasos is asked to solve, given a query. docs/learning.md gives the reasons."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flyrank.core.arrays import Floats, Halves, Integers
-from flyrank.trainer.pegasos import Plan, Side, make_plan
+from flyrank.core.arrays import Floats, Halves, Integers, unit
+from flyrank.trainer.pegasos import HALF_BATCH, Plan, Side, make_plan
+from flyrank.trainer.space import Space
 
 POOL_ROWS = 16_000
 
-_ANCHOR_GAIN = 0.25
-_BIAS_FEATURE = 0.3
+_ANCHOR_GAIN = 0.24
+_UNWANTED_WEIGHT = 0.5
+_COST = 1.5
+_CROSS_WEIGHT = 1.5
+_CROSSES_SHARE = 0.5  # of the pool's weight, which crosses take over
 _FOREIGN_WEIGHT = 0.35  # of all foreign examples together
 _FOREIGN, _NATIVE = 0.05, 0.25  # quantiles of the collection's own nearest-neighbour cosines
-_LONE_CROSS_WEIGHT = 0.2
+_BEST_HITS = 20
+_SHARED_WITH_HITS = 0.3
+_GENTLE_PUSH = [0, 10], [0, 1.6]  # by the number of crosses
+_BOLD_PUSH = [10, 20, 30], [0, 1, 5.4]
 _GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
 
 
@@ -26,6 +34,7 @@ class Lesson(NamedTuple):
     positives: Floats
     negatives: Floats
     outside: list[int]  # the positives that are not items of the collection
+    unwanted: Sequence[Floats] = ()
 
 
 class Weights(NamedTuple):
@@ -53,7 +62,8 @@ class Paper:
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
         if lesson.text is not None and not len(lesson.positives):
-            return Weights(lesson.text, 0.0)
+            return Weights(_without(lesson.text, lesson.unwanted, self.pool[:_GAUGE_ROWS]), 0.0)
+        lesson = lesson._replace(negatives=np.vstack([lesson.negatives, *lesson.unwanted]))
         pool, ticks, crosses = _number(self.pool, lesson)
         negatives = _side((pool, 0.25), (crosses, 0.25)) if len(crosses) else _side((pool, 0.5))
         steps = np.arange(1, 501)
@@ -71,47 +81,62 @@ class Anchored:
     def __init__(self, sample: Halves) -> None:
         vectors = sample.astype(np.float32)
         self._gauge = vectors[:_GAUGE_ROWS].copy()
-        self._mean = vectors.mean(axis=0)
-        spread = np.einsum("ij,ij->i", vectors, vectors).mean() - self._mean @ self._mean
-        self._scale = np.float32(max(spread, 0.01) ** 0.5)  # identical rows have none
-        self.pool = self._standardise(vectors)
+        self._space = Space(vectors)
+        self.pool = self._space.rows(vectors)
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
         pool, ticks, crosses = _number(self.pool, lesson)
-        anchor = self._anchor(lesson.positives.mean(axis=0) if lesson.text is None else lesson.text)
+        anchor = self._anchor(lesson)
         if len(ticks) + len(crosses) + (lesson.text is not None) == 1:
             # A text alone, or one picture alone: any correction could unseat its own copy.
             return self.weights(anchor)
-        examples = self._standardise(np.vstack([lesson.positives, lesson.negatives]))
-        if len(ticks):
-            if lesson.text is None:
-                positives = _side((ticks, len(ticks) * _distinctness(examples[: len(ticks), :-1])))
-            else:
-                positives = Side(ticks, self._trust(lesson))
-            negatives = _side((pool, positives.weights.sum()), (crosses, len(crosses)))
+        examples = self._space.rows(np.vstack([lesson.positives, lesson.negatives]))
+        if not len(ticks):
+            return self.weights(anchor - self._away_from(examples, anchor))
+        if lesson.text is None:
+            trust = np.full(len(ticks), _distinctness(examples[: len(ticks), :-1]))
         else:
-            # With nothing to pull the other way, crosses would push down all that the text means.
-            positives = _side((self._best_unmarked(anchor, lesson.negatives), 1))
-            negatives = _side((pool, 1), (crosses, max(1, _LONE_CROSS_WEIGHT * len(crosses))))
+            trust = self._trust(lesson)
         steps = np.arange(1, 1 + np.clip(4 * len(examples), 100, 2000))
-        rates = np.column_stack([2 / (steps + 1)] * 2)
-        return make_plan(examples, anchor, positives, negatives, rates)
+        pool = pool[: HALF_BATCH * len(steps)]
+        pool_weight = trust.sum() * (1 - _CROSSES_SHARE * len(crosses) / (len(crosses) + 3))
+        doubt = _chance_negative(self.pool[: len(pool)] @ anchor)
+        against = np.r_[doubt * pool_weight / doubt.sum(), np.full(len(crosses), _CROSS_WEIGHT)]
+        # The first example says the most, and among many some are wrong.
+        cost = _COST * max(trust.sum(), 1) ** -0.2
+        sides = Side(ticks, cost * trust), Side(np.r_[pool, crosses], cost * against)
+        return make_plan(examples, anchor, *sides, np.column_stack([2 / (steps + 1)] * 2))
 
     def weights(self, solved: Floats) -> Weights:
-        vector = solved[:-1] / self._scale
-        return Weights(vector, float(solved[-1] * _BIAS_FEATURE - vector @ self._mean))
+        return Weights(*self._space.outward(solved))
 
-    def _standardise(self, vectors: Floats) -> Floats:
-        rows = np.full((len(vectors), len(self._mean) + 1), _BIAS_FEATURE, np.float32)
-        np.subtract(vectors, self._mean, out=rows[:, :-1])
-        rows[:, :-1] /= self._scale
-        return rows
+    def _anchor(self, lesson: Lesson) -> Floats:
+        """Scores that average -1 over the collection, and spread alike for every query."""
+        direction = lesson.positives.mean(axis=0) if lesson.text is None else lesson.text
+        direction = _without(direction, lesson.unwanted, self._gauge)
+        gain = _ANCHOR_GAIN / _middle_and_spread(self._gauge @ direction, least=0.003)[1]
+        return self._space.inward(direction * np.float32(gain), mean_score=-1)
 
-    def _anchor(self, direction: Floats) -> Floats:
-        """Scores by `direction` that average -1 over the collection, with a fixed deviation."""
-        deviation = max(float((self._gauge @ direction).std()), 0.003)
-        scaled = direction * (_ANCHOR_GAIN * self._scale / deviation)
-        return np.append(scaled, np.float32(-1 / _BIAS_FEATURE))
+    def _away_from(self, crosses: Floats, anchor: Floats) -> Floats:
+        """With no tick to pull the other way, an SVM would push down all that the text means.
+
+        So this takes only what the crosses have beyond their score for the text.
+        """
+        scores = self.pool @ anchor + 1
+        best = np.argsort(-scores, kind="stable")
+        count = int(np.clip(len(best) // 50, 1, _BEST_HITS))
+        hits = self.pool[best[: count + min(len(crosses), 10 * _BEST_HITS)]]
+        crossed = (unit(hits) @ unit(crosses).T).max(axis=1) > 0.9999
+        others = hits[np.argsort(crossed, kind="stable")[:count]]
+        beyond = crosses.mean(axis=0) - np.float32(_SHARED_WITH_HITS) * others.mean(axis=0)
+        gauged = scores[:_GAUGE_ROWS]
+        by_score = gauged @ self.pool[:_GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
+        beyond -= by_score * (beyond[:-1] @ anchor[:-1])
+        beyond[-1] = 0
+        # Where even its best hits are crossed, the text is wrong, and it is time to look elsewhere.
+        refuted = np.interp(crossed[:_BEST_HITS].mean(), [0.1, 0.2], [0, 1])
+        gentle, bold = (np.interp(len(crosses), *curve) for curve in (_GENTLE_PUSH, _BOLD_PUSH))
+        return np.asarray(beyond * np.float32(gentle + refuted * bold))
 
     def _trust(self, lesson: Lesson) -> NDArray[np.float64]:
         """Each positive's weight beside a text.
@@ -133,12 +158,29 @@ class Anchored:
         np.fill_diagonal(cosines, -1)
         return np.asarray(cosines.max(axis=1))
 
-    def _best_unmarked(self, anchor: Floats, crosses: Floats) -> Integers:
-        count = int(np.clip(len(self.pool) // 50, 1, 20))
-        best = np.argsort(self.pool @ -anchor, kind="stable")[: count + len(crosses)]
-        vectors = self.pool[best, :-1] * self._scale + self._mean
-        marked = (vectors @ crosses.T).max(axis=1) > 0.999
-        return best[np.argsort(marked, kind="stable")[:count]]
+
+def _without(direction: Floats, unwanted: Sequence[Floats], gauge: Floats) -> Floats:
+    """However many the unwanted words are, together they count half as much as what is wanted."""
+    if not len(unwanted):
+        return direction
+
+    def scaled(vector: Floats) -> Floats:
+        return vector / np.float32(max((gauge @ vector).std(), 0.003))
+
+    away = scaled(np.sum([scaled(each) for each in unwanted], axis=0))
+    return np.asarray(direction - away * (_UNWANTED_WEIGHT * (gauge @ direction).std()))
+
+
+def _middle_and_spread(scores: Floats, least: float) -> tuple[float, float]:
+    """By the lower half, which a common class does not widen."""
+    low, middle = np.sort(scores)[[len(scores) * 4 // 25, len(scores) // 2]]
+    return float(middle), float(max(middle - low, scores.std() / 3, least))
+
+
+def _chance_negative(scores: Floats) -> NDArray[np.float64]:
+    """Rows that stand far out are more likely what is sought than examples of what is not."""
+    middle, spread = _middle_and_spread(scores, least=1e-3)
+    return np.asarray(np.interp((scores - middle) / spread, [2, 4], [1, 0.1]))
 
 
 def _distinctness(centred: Floats) -> float:

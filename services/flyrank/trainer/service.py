@@ -46,6 +46,7 @@ class Trainer(Service[Train]):
                     bias=weights.bias,
                     excluded=job.excluded,
                     limit=job.limit,
+                    within=job.within,
                 )
             )
 
@@ -65,6 +66,7 @@ class Trainer(Service[Train]):
             floats(job.positives).reshape(shape),
             floats(job.negatives).reshape(shape),
             job.outside,
+            list(floats(job.unwanted).reshape(shape)),
         )
 
     def _warm(self, device: str) -> Learner:

@@ -51,7 +51,7 @@ def _score_share(vectors: Any, rows: Any, weights: Any, scores: Any, start: int,
         scores[index] = dot(vectors, rows[index] * width, weights, 0, width)
 
 
-@njit(nogil=True, parallel={"prange": True, "numpy": False})
+@njit(cache=True, nogil=True, parallel={"prange": True, "numpy": False})
 def exact_scores(vectors: Any, rows: Any, weights: Any, threads: int) -> Any:
     """`vectors` holds the bits of float16 values."""
     scores, count = np.empty(len(rows), np.float32), len(rows)

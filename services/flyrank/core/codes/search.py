@@ -16,8 +16,8 @@ _FEWEST_WINNERS = 100  # a handful of winners says too little about what may be 
 
 @njit(nogil=True)
 def _start(rows: Any, question: Any, first_exact: int) -> Any:
-    (vectors, kept), (weights, excluded, limit, threads) = rows, question
-    heap = winners.empty(max(min(limit, len(vectors)), _FEWEST_WINNERS), -np.inf)
+    (vectors, kept), (weights, excluded, limit, threads, least) = rows, question
+    heap = winners.empty(max(min(limit, len(vectors)), _FEWEST_WINNERS), least)
     task = Task(vectors, kept, excluded, weights, heap, threads)
     offer_rows(task, first_exact)
     return task

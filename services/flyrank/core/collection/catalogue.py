@@ -4,7 +4,6 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +19,10 @@ _PATHS = (
     "SELECT CAST(folder || name AS BLOB) FROM files WHERE key = items.key ORDER BY folder, name"
 )
 _PLACE = f"id, key, ({_PATHS} LIMIT 1), name, base, start, stop"
+# Of `items`, joined with `annotations`.
+DATE = """coalesce(date, taken, (
+    SELECT strftime('%Y-%m-%dT%H:%M:%S', min(modified) / 1000000000, 'unixepoch', 'localtime')
+    FROM files WHERE key = items.key AND size >= 0))"""
 
 
 class Place(NamedTuple):
@@ -87,25 +90,50 @@ class Catalogue:
         return {item: place for item, _, place, _ in self._look_up(items, _PLACE)}
 
     def details(self, items: Iterable[int]) -> dict[int, Details]:
-        wanted = f"""{_PLACE}, width, height, size, date, taken, cells,
-            (SELECT min(modified) FROM files WHERE key = items.key AND size >= 0)"""
+        wanted = f"{_PLACE}, width, height, size, {DATE}, date, cells"
         columns = {str(number): (name, kind) for number, name, kind in self._columns()}
         found = {}
         for item, key, place, row in self._look_up(
             items, wanted, "LEFT JOIN annotations USING (key)"
         ):
-            width, height, size, own_date, taken, cells, modified = row
-            date = own_date or taken
-            if date is None and modified is not None:
-                date = datetime.fromtimestamp(modified // 10**9).isoformat()
+            width, height, size, date, own_date, cells = row
             own = {}
             for number, cell in msgspec.json.decode(cells).items() if cells else ():
                 name, column_type = columns[number]
-                own[name] = _widened(cell, column_type)
+                own[name] = widened(cell, column_type)
             still: api.Kind = "photo" if place.has_file or width else "vector"
             kind = still if place.start is None else "video"
             found[item] = Details(key, place, kind, width, height, size, date, bool(own_date), own)
         return found
+
+    def identities(self, items: Iterable[int]) -> dict[int, tuple[tuple[bytes, int | None], bytes]]:
+        """What each is known by in any collection, and its path."""
+        found = self._look_up(items, _PLACE)
+        return {item: ((key, place.start), place.path) for item, key, place, _ in found}
+
+    def item_at(self, key: bytes, start: int | None) -> int | None:
+        """A still, or the moment of a video that holds a time."""
+        time = STILL if start is None else start
+        found = self.database.execute(
+            "SELECT id, stop FROM items WHERE key = ? AND start <= ? ORDER BY start DESC LIMIT 1",
+            [key, time],
+        ).fetchone()
+        return found[0] if found and (found[1] is None or time < found[1]) else None
+
+    def key_of(self, item: int) -> bytes | None:
+        found = self.database.execute("SELECT key FROM items WHERE id = ?", [item]).fetchone()
+        return found[0] if found else None
+
+    def newest(self, last: int) -> tuple[int, bytes]:
+        """The item that came last, up to an id, and its key."""
+        query = "SELECT id, key FROM items WHERE id <= ? ORDER BY id DESC LIMIT 1"
+        return self.database.execute(query, [last]).fetchone() or (0, b"")
+
+    def videos(self, items: list[int]) -> dict[int, bytes]:
+        """The keys of those that are moments."""
+        listed = "id IN (SELECT value FROM json_each(?))"
+        query = f"SELECT id, key FROM items WHERE {listed} AND start != {STILL}"
+        return dict(self.database.execute(query, [json.dumps(items)]))
 
     def originals(self, item: int) -> list[Original]:
         copies = self.database.execute(
@@ -213,6 +241,6 @@ def beneath(base: bytes, name: bytes) -> bytes:
     return os.path.normpath(os.path.join(base, name.replace(b"\\", b"/")))
 
 
-def _widened(cell: api.Cell, column_type: api.ColumnType) -> api.Cell:
+def widened(cell: api.Cell, column_type: api.ColumnType) -> api.Cell:
     """A column's type may have grown since the cell was stored."""
     return str(cell) if column_type == "text" else float(cell) if column_type == "number" else cell

@@ -48,6 +48,10 @@ class Layout:
         return self.folder / "catalogue.sqlite"
 
     @property
+    def concepts(self) -> Path:
+        return self.folder / "concepts.sqlite"
+
+    @property
     def serve_lock(self) -> Path:
         return self.folder / "serve.lock"
 
@@ -95,8 +99,10 @@ class Layout:
         files.replace(self.manifest, msgspec.json.format(msgspec.json.encode(manifest)))
 
     def damaged(self, cause: str) -> BadInput:
+        saving = ", and take your concepts along with `flyrank concept backup`"
         return BadInput(
-            f"The collection in {self.folder} is damaged ({cause}): index into a new one."
+            f"The collection in {self.folder} is damaged ({cause}): index into a new one"
+            f"{saving * self.concepts.exists()}."
         )
 
 

@@ -1,26 +1,23 @@
 """Reads the vectors, with no lock and no database."""
 
-import zlib
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from flyrank.core.arrays import Halves, Integers, Mask
+from flyrank.core.arrays import Halves, Integers, Mask, pack_bits, unpack_bits
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.mapped import map_file
 from flyrank_protocol.errors import BadInput
 
 
 def pack_removed(removed: Mask) -> bytes:
-    return zlib.compress(np.packbits(removed).tobytes(), 1) if removed.any() else b""
+    return pack_bits(removed) if removed.any() else b""
 
 
 def _kept_rows(manifest: Manifest) -> Mask | None:
     """None stands for all of them."""
-    if not manifest.removed:
-        return None
-    bits = np.frombuffer(zlib.decompress(manifest.removed), np.uint8)
-    return ~np.unpackbits(bits, count=manifest.rows).view(np.bool_)
+    return ~unpack_bits(manifest.removed, manifest.rows) if manifest.removed else None
 
 
 class Rows:
@@ -37,6 +34,18 @@ class Rows:
             raise layout.damaged("its vectors are missing or cut short") from error
         self.kept = _kept_rows(manifest)
         self.count = manifest.rows if self.kept is None else int(self.kept.sum())
+
+    @property
+    def last_item(self) -> int:
+        return int(self.items[-1]) if len(self.items) else 0
+
+    @cached_property
+    def duplicate_cosine(self) -> float:
+        """From which on two rows show nearly one picture. Satellite tiles all look rather alike."""
+        step = max(len(self.vectors) // 500, 1)
+        total = self.vectors[::step].sum(axis=0, dtype=np.float32)
+        usual = total @ total / max(len(self.vectors[::step]), 1) ** 2
+        return 1 - float(np.clip(0.12 * (1 - usual), 0.01, 0.06))
 
     def find(self, items: Integers) -> Integers:
         """The rows of those items that are in the collection."""

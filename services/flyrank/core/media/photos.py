@@ -10,8 +10,9 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from flyrank.core.media import colour, exif, formats
-from flyrank.core.media.picture import THUMBNAIL_SIZE, Picture
+from flyrank.core.media.picture import Picture
 from flyrank.core.models.spec import ModelSpec
+from flyrank_protocol.api import THUMBNAIL_SIDE
 from flyrank_protocol.errors import Unusable
 
 MAX_PIXELS = 1_000_000_000
@@ -31,8 +32,8 @@ def for_model(file: BinaryIO, spec: ModelSpec) -> Picture:
     return _read(file, 2 * spec.image_size, least_preview=spec.image_size)
 
 
-def for_thumbnail(file: BinaryIO) -> Picture:
-    return _read(file, THUMBNAIL_SIZE, least_preview=THUMBNAIL_SIZE // 2)
+def at_least(file: BinaryIO, side: int = THUMBNAIL_SIDE) -> Picture:
+    return _read(file, side, least_preview=side // 2)
 
 
 def _read(file: BinaryIO, least: int, least_preview: int) -> Picture:

@@ -1,6 +1,7 @@
 """A decoded photo or video frame, and the two things that are made of one."""
 
 import io
+import math
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,8 +9,7 @@ from PIL import Image
 
 from flyrank.core.media import colour
 from flyrank.core.models.spec import ModelSpec
-
-THUMBNAIL_SIZE = 400
+from flyrank_protocol.api import THUMBNAIL_SIDE, Crop
 
 _TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -39,10 +39,21 @@ class Picture(NamedTuple):
     def model_pixels(self, spec: ModelSpec) -> bytes:
         return self.render((spec.image_size, spec.image_size), spec.resample).tobytes()
 
-    def thumbnail(self) -> bytes:
-        scale = min(THUMBNAIL_SIZE / max(self.size), 1)
-        width, height = (max(round(side * scale), 1) for side in self.size)
-        image = self.render((width, height), Image.Resampling.BICUBIC)
+    def cropped(self, crop: Crop) -> "Picture":
+        image, (left, top, right, bottom) = self._upright(self.image), crop
+        starts = int(left * image.width), int(top * image.height)
+        ends = math.ceil(right * image.width), math.ceil(bottom * image.height)
+        width, height = self.size
+        size = math.ceil(width * (right - left)), math.ceil(height * (bottom - top))
+        return Picture(image.crop((*starts, *ends)), size, profile=self.profile)
+
+    def fitted(self, side: int) -> tuple[int, int]:
+        scale = min(side / max(self.size), 1)
+        width, height = (max(round(each * scale), 1) for each in self.size)
+        return width, height
+
+    def jpeg(self, side: int = THUMBNAIL_SIDE) -> bytes:
+        image = self.render(self.fitted(side), Image.Resampling.BICUBIC)
         image.info.clear()
         jpeg = io.BytesIO()
         image.save(jpeg, "JPEG", quality=82)
@@ -50,7 +61,10 @@ class Picture(NamedTuple):
 
     def render(self, size: tuple[int, int], resample: int) -> Image.Image:
         """Upright, in sRGB."""
-        image = colour.to_srgb(self.image.resize(self._turned(size), resample), self.profile)
+        resized = self.image.resize(self._turned(size), resample)
+        return self._upright(colour.to_srgb(resized, self.profile))
+
+    def _upright(self, image: Image.Image) -> Image.Image:
         turn = _TURNS.get(self.orientation)
         return image if turn is None else image.transpose(turn)
 

@@ -9,17 +9,20 @@ function takeToken() {
   }
 }
 takeToken();
-addEventListener("hashchange", takeToken);
+addEventListener("popstate", takeToken);
 
-async function send(method, path, body, options = {}) {
+// An error with no `code` means that the server was not reached.
+export async function send(method, path, body, options = {}) {
   const response = await fetch(path, {
     method,
     headers: { Authorization: `Bearer ${sessionStorage.getItem("token")}` },
-    body: body && JSON.stringify(body),
+    body: body instanceof Blob ? body : JSON.stringify(body),
     ...options,
   });
   if (response.ok) return response;
-  const { error } = await response.json();
+  const { error } = await response.json().catch(() => {
+    throw new TypeError("A proxy answered in its place.");
+  });
   throw Object.assign(new Error(error.message), { code: error.code });
 }
 

@@ -2,21 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import repeat
-from typing import NamedTuple
 
 import msgspec
 
+from flyrank.core.sheets.cells import Column
 from flyrank.indexer.writer import Writer
-from flyrank_protocol.api import Cell, ColumnType
+from flyrank_protocol.api import Cell
 from flyrank_protocol.errors import BadInput
 
 MAX_COLUMNS = 1000
-
-
-class Column(NamedTuple):
-    name: str
-    type: ColumnType
-    cells: Sequence[Cell | None]
 
 
 def store(

@@ -8,8 +8,8 @@ from typing import Any
 
 from flyrank.core.arrays import Halves
 from flyrank.core.collection.schema import STILL
-from flyrank.indexer.exchange import dates
-from flyrank.indexer.exchange.annotations import Column
+from flyrank.core.sheets import dates
+from flyrank.core.sheets.cells import Column
 from flyrank.indexer.exchange.sources import Chunk, Shard, Wanted
 from flyrank.indexer.writer import NewItem
 from flyrank_protocol.errors import BadInput

@@ -12,10 +12,10 @@ from flyrank.core import files
 from flyrank.core.arrays import Halves, unit
 from flyrank.core.collection.catalogue import beneath
 from flyrank.core.collection.rows import Rows
+from flyrank.core.sheets.text import read_lines
 from flyrank.indexer.exchange import annotations
 from flyrank.indexer.exchange.describing import NAMED, Describer
 from flyrank.indexer.exchange.sources import Chunk, Wanted, find_shards
-from flyrank.indexer.exchange.text import read_lines
 from flyrank.indexer.folders import locate
 from flyrank.indexer.writer import Identity, NewItem, Writer
 from flyrank_protocol.errors import BadInput

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from flyrank.indexer.exchange.annotations import Column
+from flyrank.core.sheets.cells import Column
 from flyrank_protocol.api import ColumnType
 from flyrank_protocol.errors import BadInput
 

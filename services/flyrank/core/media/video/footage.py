@@ -24,6 +24,7 @@ _OPTIONS = {
 }
 _LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS)}
 _MOST_THREADS = 8
+_CLOSEST_PLAYED = SECOND // 32
 _SEEK_MARGINS = 0, 2 * SECOND, 20 * SECOND  # a stream without an index lands just anywhere
 
 
@@ -36,10 +37,16 @@ class Sample(NamedTuple):
 @contextmanager
 def open_footage(file: BinaryIO, least: int, trust_until: int = NEVER) -> Iterator["Footage"]:
     """Pictures are reduced to `least` pixels a side. Later keyframes are no places to start."""
+    with open_container(file) as container:
+        yield Footage(container, least, trust_until)
+
+
+@contextmanager
+def open_container(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     try:
         with av.open(_Nameless(file), "r", options=_OPTIONS | _LIMIT) as container:
-            yield Footage(container, least, trust_until)
+            yield container
     except av.FFmpegError as error:
         raise Unusable(
             "a damaged video, one that was never finished, or none in a format that flyrank reads"
@@ -84,57 +91,68 @@ class Footage:
             self._marked(self.clock.packets(), lambda p, until: every(p, until) and p.time > after)
         )
 
-    def read_up_to(self, time: int) -> Picture | None:
+    def play(self, time: int, position: int | None, length: int) -> Iterator[Sample]:
+        """With no position, it reads up to the time."""
+        if position is not None:
+            return self._seek_to(time, position, length)
         # Times are stored rounded down to the millisecond.
-        return self._show_first(self.clock.packets(), lambda _, until: until >= time + 1000)
+        return self._show_from(self.clock.packets(), lambda _, until: until >= time + 1000, length)
 
-    def seek_to(self, time: int, position: int) -> Picture | None:
+    def _seek_to(self, time: int, position: int, length: int) -> Iterator[Sample]:
         """After a seek, many a file's stamps are off. So a frame is known by its position."""
         with suppress(av.FFmpegError, StopIteration):
             # Only the first packet names the encoder, whose bugs the decoder must then mimic.
             self._codec.decode(next(self.clock.packets()).data)
             self._codec.decode(None)
+        found = None
         for margin in (each for each in _SEEK_MARGINS if each < time):
             with suppress(av.FFmpegError, NoFreshStart):
                 self.clock.seek(time - margin + 999)
-                if picture := self._find(position):
-                    return picture
-        return None
+                for found in self._find(position, length):
+                    yield found
+            if found:
+                return
 
-    def _find(self, position: int) -> Picture | None:
+    def _find(self, position: int, length: int) -> Iterable[Sample]:
         packets = self.clock.packets()
         first = next((each for each in packets if each.is_key), None)
         if first is None or first.position is None or first.position > position:
-            return None
-        past = 0
+            return ()
+        past, playing = 0, False
 
         def is_near(packet: Packet) -> bool:
-            nonlocal past
+            nonlocal past, playing
             past += (packet.position or 0) > position
-            return past < 2
+            playing |= length > 0 and is_it(packet, 0)
+            return past < 2 or playing
 
-        # A frame that shows before the keyframe needs the one before that.
-        near = takewhile(is_near, chain([first], packets))
-        return self._show_first(near, lambda p, _: p.position == position and p.time >= first.time)
+        def is_it(packet: Packet, _: int) -> bool:
+            # A frame that shows before the keyframe needs the one before that.
+            return packet.position == position and packet.time >= first.time
 
-    def _show_first(self, packets: Iterable[Packet], rule: Rule) -> Picture | None:
-        taken = False
+        return self._show_from(takewhile(is_near, chain([first], packets)), is_it, length)
 
-        def once(packet: Packet, until: int) -> bool:
-            nonlocal taken
-            take = not taken and rule(packet, until)
-            taken |= take
-            return take
+    def _show_from(self, packets: Iterable[Packet], rule: Rule, length: int) -> Iterator[Sample]:
+        end = last = NEVER
 
-        def up_to_it(packets: Iterator[Packet]) -> Iterator[Packet]:
+        def is_wanted(packet: Packet, until: int) -> bool:
+            nonlocal end, last
+            if end == NEVER and rule(packet, until):
+                end, last = packet.time + length, packet.time
+            elif last + _CLOSEST_PLAYED <= packet.time < end:
+                last = packet.time
+            else:
+                return False
+            return True
+
+        def up_to_the_end(packets: Iterator[Packet]) -> Iterator[Packet]:
             for packet in packets:
                 yield packet
-                if packet.wanted:
+                if packet.time > end + SECOND if length else packet.wanted:
                     yield from islice(packets, 1)  # perhaps its second field
                     return
 
-        samples = self._show(up_to_it(self._marked(packets, once)))
-        return next((sample.picture for sample in samples), None)
+        return self._show(up_to_the_end(self._marked(packets, is_wanted)))
 
     def _marked(self, packets: Iterable[Packet], rule: Rule) -> Iterator[Packet]:
         return marked(packets, rule, self.clock, reordered=not self._codec.codec.intra_only)

@@ -1,17 +1,18 @@
 """A video as the stretches of it that look different."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flyrank.core.media.picture import THUMBNAIL_SIZE, Picture
+from flyrank.core.media.picture import Picture
 from flyrank.core.media.video.decoding import NoFreshStart
 from flyrank.core.media.video.footage import Sample, open_footage
 from flyrank.core.media.video.packets import NEVER, SECOND
+from flyrank_protocol.api import THUMBNAIL_SIDE
 from flyrank_protocol.errors import Unusable
 
 _GRID = 32  # cells a side: coarse enough to average grain away, and fine enough to see a caption
@@ -44,17 +45,26 @@ def moments(file: BinaryIO, seconds_apart: float, least: int) -> Iterator[Moment
         raise Unusable("a damaged video: none of its frames can be decoded")
 
 
-def picture_at(file: BinaryIO, start: int, position: int | None) -> Picture:
-    """The picture of a moment again, for its thumbnail."""
-    time, least = start * 1000, 2 * THUMBNAIL_SIZE
-    if position is not None:
-        with open_footage(file, least) as footage:
-            if picture := footage.seek_to(time, position):
-                return picture
-    for trust_until in (NEVER, time - _RUN_UP):
+def picture_at(
+    file: BinaryIO, start: int, position: int | None, least: int = 2 * THUMBNAIL_SIDE
+) -> Picture:
+    """The picture of a moment again."""
+    with closing(play(file, start, position, least, 0)) as samples:
+        return next(samples).picture
+
+
+def play(
+    file: BinaryIO, start: int, position: int | None, least: int, milliseconds: int
+) -> Generator[Sample]:
+    """A moment's frame, and those that follow it for a while."""
+    time, length, found = start * 1000, milliseconds * 1000, None
+    ways = [(NEVER, position)] * (position is not None) + [(NEVER, None), (time - _RUN_UP, None)]
+    for trust_until, place in ways:
         with suppress(NoFreshStart), open_footage(file, least, trust_until) as footage:
-            if picture := footage.read_up_to(time):
-                return picture
+            for found in footage.play(time, place, length):
+                yield found
+        if found:
+            return
     raise Unusable("its frame cannot be decoded")
 
 

@@ -6,10 +6,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from flyrank.indexer.exchange import dates
-from flyrank.indexer.exchange.annotations import Column
+from flyrank.core.sheets import dates
 from flyrank_protocol.api import Cell, ColumnType
 
 Decimal = Literal["point", "comma"]
@@ -19,6 +18,7 @@ _NO_VALUE = frozenset("|-|--|?|n/a|#n/a|na|nan|null|none|n.d.|undated|unknown".s
     "0000-00-00",
 }
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False}
+_NOT_TEXT = re.compile(r"[\s']*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\r]|'*[\d.][\d\s.,:/eE+%-]*\Z")
 # No leading zero or plus: 007 and +4420… are names, and would not survive being numbers.
 _NUMBERS = {
     mark: re.compile(
@@ -28,6 +28,12 @@ _NUMBERS = {
     )
     for mark, point, group in (("point", ".", ","), ("comma", ",", "."))
 }
+
+
+class Column(NamedTuple):
+    name: str
+    type: ColumnType
+    cells: Sequence[Cell | None]
 
 
 class BadCell(Exception):
@@ -53,6 +59,30 @@ def typed(
                 return Column(name, "integer", [None if c is None else int(c) for c in cells])
             return Column(name, column_type, cells)
     return Column(name, "text", [text or None for text in texts])
+
+
+def as_type(given: Cell, column_type: ColumnType) -> Cell:
+    """A value to compare a column's cells with. Raises ValueError."""
+    text = _plain(str(given)).strip()
+    if column_type in ("integer", "number"):
+        return _number(text, "point") if isinstance(given, str) else given
+    if column_type == "text":
+        return str(given)
+    return _truth(text) if column_type == "boolean" else dates.parse(text)
+
+
+def folded(text: str) -> str:
+    """For comparing, whatever the case or the Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def as_text_cell(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run, or turn into a number or date."""
+    return f"'{text}" if _NOT_TEXT.match(text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NOT_TEXT.match(cell[1:]) else cell
 
 
 def as_dates(texts: Sequence[str], order: dates.Order | None) -> list[Cell | None]:

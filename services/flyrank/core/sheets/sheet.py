@@ -7,9 +7,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from flyrank.indexer.exchange import cells, dates
-from flyrank.indexer.exchange.annotations import Column
-from flyrank.indexer.exchange.text import read_lines
+from flyrank.core.sheets import cells, dates
+from flyrank.core.sheets.cells import Column
+from flyrank.core.sheets.text import Upload, read_lines
 from flyrank_protocol.api import Cell
 from flyrank_protocol.errors import BadInput
 
@@ -35,12 +35,12 @@ class Row(NamedTuple):
 class Sheet:
     """Its header is the first line with a path column, which also settles the delimiter."""
 
-    def __init__(self, file: Path, hints: Hints) -> None:
+    def __init__(self, file: Path | Upload, hints: Hints, or_else: Sequence[str] = ()) -> None:
         self.file, self._hints = file, hints
         self.remarks: dict[str, str] = {}  # on the columns that were read, by name
         lines = read_lines(file, hints.encoding, newline="")
         top = list(islice(lines, _MOST_TITLE_LINES))
-        wanted = [hints.path_column] if hints.path_column else _PATH_NAMES
+        wanted = [hints.path_column] if hints.path_column else [*_PATH_NAMES, *or_else]
         skipped, self._delimiter = self._find_header(top, wanted)
         header, *rows = self._rows(chain(top[skipped:], lines), skipped)
         self.rows = [row for row in rows if row.texts != header.texts]  # printed on each page
@@ -53,6 +53,10 @@ class Sheet:
         self.date_column = anyway if usual is None else usual
         if named and self.date_column is None:
             raise BadInput(f"{file} has no column {named!r}.")
+
+    def column(self, *names: str) -> int | None:
+        """The place of the first of these that it has."""
+        return _find(self._names, names)
 
     def read(self, rows: Sequence[Row]) -> tuple[list[Column], list[Cell | None] | None]:
         """The own columns of some of its rows, and their dates."""

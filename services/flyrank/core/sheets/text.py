@@ -1,10 +1,24 @@
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from flyrank_protocol.errors import BadInput
 
 
-def read_lines(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
+class Upload(NamedTuple):
+    """Stands in for a file's path."""
+
+    content: bytes
+
+    def open(self, encoding: str, newline: str | None) -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(self.content), encoding, newline=newline)
+
+    def __str__(self) -> str:
+        return "the file"
+
+
+def read_lines(path: Path | Upload, encoding: str, newline: str | None = None) -> Iterator[str]:
     try:
         with path.open(encoding=encoding, newline=newline) as file:
             for number, line in enumerate(file):

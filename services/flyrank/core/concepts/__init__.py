@@ -1,0 +1,1 @@
+"""Saved queries. docs/concepts.md describes the formats."""

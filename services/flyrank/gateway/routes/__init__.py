@@ -1,0 +1,1 @@
+"""The HTTP API's handlers. Routing, access and OpenAPI all read their tables."""

@@ -1,0 +1,104 @@
+"""Folds near-duplicates and a video's moments into tiles, and picks items that differ."""
+
+import asyncio
+
+import numpy as np
+
+from flyrank.core.arrays import Floats, Integers
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.gateway.library import Library
+from flyrank.gateway.ranked import Listing, Scored
+
+_REMEMBERED = 20_000  # tiles; near-duplicates score alike, so they come close together
+_FIRST_BLOCK, _BLOCK = 400, 1600
+
+
+class Folded:
+    """Each item joins its video's tile, or that of a near-duplicate, or starts one."""
+
+    def __init__(self, source: Listing, library: Library) -> None:
+        self._source, self._library = source, library
+        self._tiles: list[list[tuple[int, float]]] = []
+        self._by_item: dict[int, int] = {}
+        self._by_video: dict[bytes, int] = {}
+        self._faces = np.empty((0, library.latest().manifest.dimension), np.float32)
+        self._read, self._at_end = 0, False
+        self._reading = asyncio.Lock()
+
+    async def get(self, offset: int, limit: int) -> Scored:
+        # Past the last tile that is wanted, so that it too has its first members.
+        while len(self._tiles) <= offset + limit and not self._at_end:
+            await asyncio.shield(self._read_on(self._read))
+        return _scored([tile[0] for tile in self._tiles[offset : offset + limit]])
+
+    def more(self, item: int) -> int:
+        return len(self._tiles[self._by_item[item]]) - 1
+
+    def grown(self, before: int) -> dict[int, int]:
+        return {tile[0][0]: len(tile) - 1 for tile in self._tiles[:before] if len(tile) > 1}
+
+    def members(self, item: int) -> Scored | None:
+        return _scored(self._tiles[self._by_item[item]]) if item in self._by_item else None
+
+    async def _read_on(self, start: int) -> None:
+        async with self._reading:
+            if start == self._read and not self._at_end:
+                count = min(max(start, _FIRST_BLOCK), _BLOCK)
+                block = await self._source.get(start, count)
+                rows = self._library.latest()
+                found = rows.find(block.items)
+                present = block.at(np.isin(block.items, rows.items[found]))
+                cosine = rows.duplicate_cosine
+                await self._library.aside(self._fold, present, rows.vectors[found], cosine)
+                self._read, self._at_end = start + count, len(block.items) < count
+
+    def _fold(self, catalogue: Catalogue, block: Scored, stored: Floats, cosine: float) -> None:
+        vectors, videos = stored.astype(np.float32), catalogue.videos(block.items.tolist())
+        first_face = len(self._tiles) - len(self._faces)
+        earlier = _nearest(vectors, self._faces, cosine)
+        alike = np.tril(vectors @ vectors.T >= cosine, -1)
+        has_like, started = np.count_nonzero(alike, axis=1).tolist(), np.full(len(vectors), -1)
+        for place, entry in enumerate(zip(*(each.tolist() for each in block), strict=True)):
+            video = videos.get(entry[0])
+            tile = self._by_video.get(video) if video else None
+            if tile is None and earlier[place] >= 0:
+                tile = first_face + earlier[place]
+            if tile is None and has_like[place]:
+                tile = next((each for each in started[alike[place]].tolist() if each >= 0), None)
+            if tile is not None:
+                self._tiles[tile].append(entry)
+                continue
+            started[place] = self._by_item[entry[0]] = len(self._tiles)
+            if video:
+                self._by_video[video] = len(self._tiles)
+            self._tiles.append([entry])
+        self._faces = np.vstack([self._faces, vectors[started >= 0]])[-_REMEMBERED:]
+
+
+def varied(candidates: Floats, labelled: Floats, count: int, cosine: float) -> Integers:
+    """The places of some candidates: early ones, but unlike each other and unlike the labelled."""
+    centred = candidates - candidates.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True) + np.float32(1e-9)
+    cost = 0.3 * np.arange(len(candidates)) / len(candidates)
+    cost += 2 * (np.array(_nearest(candidates, labelled, cosine)) >= 0)
+    likeness, chosen = np.zeros(len(candidates)), []
+    for _ in range(min(count, len(candidates))):
+        chosen.append(place := int(np.argmin(cost + likeness)))
+        cost[place] = np.inf
+        likeness = np.maximum(likeness, centred @ centred[place])
+    return np.array(chosen, np.int64)
+
+
+def _nearest(vectors: Floats, others: Floats, cosine: float) -> list[int]:
+    """For each, the place of the other that it is a near-duplicate of, or -1."""
+    if not len(others):
+        return [-1] * len(vectors)
+    cosines = vectors @ others.T
+    places = cosines.argmax(axis=1)
+    near = cosines[np.arange(len(vectors)), places] >= cosine
+    return list(np.where(near, places, -1).tolist())
+
+
+def _scored(entries: list[tuple[int, float]]) -> Scored:
+    items, scores = zip(*entries, strict=True) if entries else ((), ())
+    return Scored(np.array(items, np.int64), np.array(scores, np.float32))
