@@ -1,14 +1,17 @@
-"""Mean average precision of both trainers, case by case, on stored vectors."""
+"""Mean average precision case by case, and the cut-off's F1, through a running server."""
 
-import argparse
+import common  # isort: skip
+
 from collections import defaultdict
+from contextlib import contextmanager
 
 import numpy as np
 
-from common import Features
+from common import pipeline
+from flyrank.core.runtime.settings import DEFAULT_MODEL
 from flyrank.trainer.learner import Learner
 from flyrank.trainer.pegasos_cpu import CpuSolver
-from flyrank.trainer.recipes import POOL_ROWS, Lesson
+from flyrank.trainer.recipes import Lesson
 
 # The same thing in two data sets: each stands in for web images of the other.
 TWINS = [
@@ -21,83 +24,179 @@ TWINS = [
     ("mediumresidential", "Residential"),
     ("overpass", "Highway"),
 ]
+NO_ROWS = np.empty(0, int)
 
 
-def scorer(recipe, vectors):
-    sample = np.random.default_rng(0).permutation(vectors)[:POOL_ROWS].astype(np.float16)
-    learner = Learner(recipe, sample, CpuSolver())
+def as_items(rows):
+    return [{"item": int(row) + 1} for row in rows]
 
-    def score(text, positives=vectors[:0], negatives=vectors[:0], clicked=False):
-        outside = [] if clicked else list(range(len(positives)))
-        return vectors @ learner.learn([Lesson(text, positives, negatives, outside)])[0].vector
+
+@contextmanager
+def serving(data, scratch, trainer):
+    np.save(file := scratch / f"{data.name}.npy", data.vectors)
+    pipeline.flyrank("import", scratch / data.name, file, "--model", DEFAULT_MODEL)
+    with pipeline.serve(scratch / data.name, "--trainer", trainer) as client:
+        yield client
+
+
+def served(client, data, label):
+    def score(with_text, ticks=NO_ROWS, crosses=NO_ROWS, foreign=(), unwanted=()):
+        ranking = client.search(
+            text=data.words[label] if with_text else None,
+            positives=as_items(ticks) + [{"vector": each.tolist()} for each in foreign],
+            negatives=as_items(crosses),
+            unwanted=unwanted,
+            k=10_000,
+        )
+        scores = np.full(len(data.vectors), -np.inf)
+        scores[np.array(pipeline.items_of(ranking)) - 1] = [r["score"] for r in ranking["results"]]
+        return scores
 
     return score
 
 
-def average_precision(scores, labels):
+def direct(data, label, rows, trainer):
+    """For a collection of just some rows, each of which would need a server of its own."""
+    sample = data.vectors[np.random.default_rng(0).permutation(rows)].astype(np.float16)
+    learner = Learner(trainer, sample, CpuSolver())
+
+    def score(with_text, ticks=NO_ROWS, crosses=NO_ROWS):
+        text = data.text[label] if with_text else None
+        lesson = Lesson(text, data.vectors[ticks], data.vectors[crosses], [])
+        return data.vectors @ learner.learn([lesson])[0].vector
+
+    return score
+
+
+def average_precision(scores, labels, share=None):
+    """With a share, the positives are weighed so that they make up that much."""
     hits = labels[labels != 0][np.argsort(-scores[labels != 0])] == 1
-    return (np.cumsum(hits) / np.arange(1, len(hits) + 1))[hits].mean()
+    found = np.cumsum(hits) * (share / (1 - share) * (~hits).sum() / hits.sum() if share else 1)
+    return (found / (found + np.cumsum(~hits)))[hits].mean()
 
 
-def cases(recipe, score, data, label, foreign):
+def main_cases(score, data, label, share=None, clickable=None):
     """(case, figure) for one class. Examples come from `train`, and the rest is judged."""
-    random, text, labels = np.random.default_rng(label), data.text[label], data.labels[:, label]
-    vectors = data.vectors
-    right, wrong = (vectors[data.train & (labels == side)] for side in (1, -1))
+    random, labels = np.random.default_rng(label), data.labels[:, label]
+    right, wrong = (np.flatnonzero(data.train & (labels == side)) for side in (1, -1))
 
-    def judge(*lesson, **options):
-        return average_precision(score(*lesson, **options), np.where(data.train, 0, labels))
+    def judge(*lesson, marks=0):
+        judged = np.where(data.train | (marks != 0), 0, labels)
+        return average_precision(score(*lesson), judged, share)
 
     def draw(rows, count):
         return random.choice(rows, count, replace=False)
 
-    yield "text alone", judge(text)
+    yield "text alone", judge(True)
     for _ in range(3):
-        yield "text + 1", judge(text, draw(right, 1))
-        yield "text + 5", judge(text, draw(right, 5))
-        yield "text + 20 + 7 wrong", judge(text, np.vstack([draw(right, 20), draw(wrong, 7)]))
-        yield "5, no text", judge(None, draw(right, 5))
-    yield "text + every positive", judge(text, right)
-    yield "text + 5 crosses", judge(text, right[:0], wrong[np.argsort(wrong @ -text)[:5]])
-    marks, lesson = np.zeros_like(labels), (text,)
+        yield "text + 1", judge(True, draw(right, 1))
+        yield "text + 5", judge(True, draw(right, 5))
+        yield "text + 20 + 7 wrong", judge(True, np.r_[draw(right, 20), draw(wrong, 7)])
+        yield "5, no text", judge(False, draw(right, 5))
+    worst = wrong[np.argsort(-score(True)[wrong])]
+    for count in (1, 5, 30):
+        yield f"text + {count} crosses", judge(True, NO_ROWS, worst[:count])
+    marks, lesson = np.zeros_like(labels), (True,)
+    clickable = (data.train if clickable is None else clickable) & (labels != 0)
     for clicks in (10, 20, 30, 40):
-        unmarked = np.flatnonzero(data.train & (labels != 0) & (marks == 0))
-        best = unmarked[np.argsort(-score(*lesson, clicked=True)[unmarked])[:10]]
+        unmarked = np.flatnonzero(clickable & (marks == 0))
+        best = unmarked[np.argsort(-score(*lesson)[unmarked])[:10]]
         marks[best] = labels[best]
-        lesson = text, vectors[marks == 1], vectors[marks == -1]
+        lesson = True, np.flatnonzero(marks == 1), np.flatnonzero(marks == -1)
         if clicks in (10, 40):
-            yield f"{clicks} clicks", judge(*lesson, clicked=True)
-    for row in draw(np.flatnonzero(labels == 1), 8):
-        yield "1, no text: own copy first", score(None, vectors[[row]]).argmax() == row
-    members = vectors[labels == 1]
-    crowded = np.vstack([members, draw(wrong, max(len(members) // 19, 3))])
-    inside, others = np.split(scorer(recipe, crowded)(None, draw(members, 5)), [len(members)])
-    yield "5, class is 95%: AUC", (inside[:, None] > others).mean()
-    for count in (0, 1, 5, 50) * 3 if foreign is not None else ():
-        yield f"twin classes: text + {count} foreign", judge(text, draw(foreign, count))
+            yield f"{clicks} clicks", judge(*lesson, marks=marks)
+
+
+def further_cases(score, data, label, foreign):
+    random, labels = np.random.default_rng(label), data.labels[:, label]
+    judged, members = np.where(data.train, 0, labels), np.flatnonzero(labels == 1)
+    yield (
+        "text + every positive",
+        average_precision(score(True, members[data.train[members]]), judged),
+    )
+    for row in random.choice(members, 3):
+        yield "1, no text: own copy first", score(False, [row]).argmax() == row
+    for count in (0, *(1, 5, 50) * 3) if foreign is not None else ():
+        scores = score(True, foreign=random.choice(foreign, count, replace=False))
+        yield f"twin classes: text + {count} foreign", average_precision(scores, judged)
+    for other, words in enumerate(data.words):
+        beside = data.labels[members, other]
+        if other != label and min((beside == 1).sum(), (beside == -1).sum()) >= 20:
+            without = labels.copy()
+            without[members] = -beside
+            for name, unwanted in ("X alone", []), ("X, unwanted Y", [words]):
+                yield (
+                    f"X without Y: {name}",
+                    average_precision(score(True, unwanted=unwanted), without),
+                )
+
+
+def cut_off(client, data, label):
+    """Eight rounds of five questions, judged on the rows that were not asked about."""
+    labels = data.labels[:, label].copy()
+    with client.live(text=data.words[label], keep=False, k=1) as (path, _):
+        for turn in range(9):
+            if turn in (0, 8):
+                weights = client.call("GET", f"{path}/weights")
+                scores = (data.vectors @ np.float32(weights["w"]) + weights["b"])[labels != 0]
+                hits = labels[labels != 0][np.argsort(-scores)] == 1
+                f1 = 2 * np.r_[0, np.cumsum(hits)] / (np.arange(len(hits) + 1) + hits.sum())
+                count = 0 if weights["cutoff"] is None else (scores >= weights["cutoff"]).sum()
+                yield f"{5 * turn} answers: F1", f1[count]
+                yield f"{5 * turn} answers: share of the best", f1[count] / f1.max()
+            asked = client.call("POST", f"{path}/questions", {"count": 5})
+            rows = np.array(pipeline.items_of(asked)) - 1
+            right = labels[rows] != -1  # a difficult one is still of the class
+            client.call(
+                "PATCH", path, {"tick": as_items(rows[right]), "cross": as_items(rows[~right])}
+            )
+            labels[rows] = 0
+
+
+def odd_collections(data, label):
+    """(name, rows, the class's share, whether clicks are on those rows)."""
+    random, labels = np.random.default_rng(label), data.labels[:, label]
+    right, wrong = (random.permutation(np.flatnonzero(labels == side)) for side in (1, -1))
+    many = right[: len(wrong) // 2]
+    yield "1 in 1,000", np.r_[wrong, right[: max(len(wrong) // 1000, 1)]], 0.001, True
+    yield "1 in 3", np.r_[many, wrong[: 2 * len(many)]], 1 / 3, False
+    yield "50 photos", np.r_[right[:6], wrong[:44]], 0.12, True
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", nargs="+", help="labelled vectors")
-    sets = [Features.read(path) for path in parser.parse_args().features]
+    parser = common.parser(__doc__, features=True)
+    parser.add_argument("--trainer", default="anchored")
+    arguments = parser.parse_args()
+    sets, trainer = arguments.features, arguments.trainer
     members = {
         name: data.vectors[data.labels[:, label] == 1]
         for data in sets
         for label, name in enumerate(data.classes)
     }
     twin = dict(TWINS) | {other: one for one, other in TWINS}
-    for recipe in ("anchored", "paper"):
-        table = defaultdict(lambda: defaultdict(list))
+    table = defaultdict(lambda: defaultdict(list))
+    with common.scratch(arguments) as scratch:
         for data in sets:
-            score = scorer(recipe, data.vectors)
-            for label, name in enumerate(data.classes):
-                for case, figure in cases(recipe, score, data, label, members.get(twin.get(name))):
-                    table[case][data.name].append(figure)
-        print(f"{recipe:36}{'mean':>10}", *(f"{data.name:>9}" for data in sets))
-        for case, by_set in table.items():
-            means = [np.mean(figures) for figures in by_set.values()]
-            print(f"{case:36}{np.mean(means):10.3f}", *(f"{mean:9.3f}" for mean in means))
+            with serving(data, scratch, trainer) as client:
+                for label, name in enumerate(data.classes):
+                    score = served(client, data, label)
+                    figures = [
+                        *main_cases(score, data, label),
+                        *further_cases(score, data, label, members.get(twin.get(name))),
+                        *cut_off(client, data, label),
+                    ]
+                    for kind, rows, share, own in odd_collections(data, label):
+                        clickable = np.isin(np.arange(len(data.vectors)), rows) if own else None
+                        odd = main_cases(
+                            direct(data, label, rows, trainer), data, label, share, clickable
+                        )
+                        figures += [(f"{kind}: {case}", figure) for case, figure in odd]
+                    for case, figure in figures:
+                        table[case][data.name].append(figure)
+    print(f"{trainer:36}{'mean':>10}", *(f"{data.name:>9}" for data in sets))
+    for case, by_set in table.items():
+        means = [np.mean(figures) for figures in by_set.values()]
+        print(f"{case:36}{np.mean(means):10.3f}", *(f"{mean:9.3f}" for mean in means))
 
 
 if __name__ == "__main__":

@@ -104,13 +104,34 @@ def test_examples_from_another_domain_do_not_hurt(monkeypatch):
     assert guarded > alone - 0.03 > mean_precision(with_foreign)
 
 
-def test_crosses_alone_do_not_hurt():
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_crosses_alone_do_not_hurt(count):
     def with_crosses(label):
         text = text_for(label, 1)
         wrong = VECTORS[LABELS != label]
-        return scores(text, negatives=wrong[np.argsort(wrong @ -text)[:5]])
+        return scores(text, negatives=wrong[np.argsort(wrong @ -text)[:count]])
 
     assert mean_precision(with_crosses) > mean_precision(lambda c: scores(text_for(c, 1))) - 0.01
+
+
+def test_a_common_class_is_not_learnt_against_itself():
+    random = np.random.default_rng(0)
+    common = np.r_[random.normal(0, 1, 1000), random.normal(5, 1.5, 500)]
+    weights = recipes._chance_negative(common)
+    assert weights[1000:].sum() < 0.03 * weights.sum()
+    rare = recipes._chance_negative(random.normal(0, 1, 1500))
+    assert rare.mean() > 0.98
+
+
+@pytest.mark.parametrize("recipe", ["anchored", "paper"])
+def test_unwanted_words_take_their_class_out_of_a_text_that_means_both(recipe):
+    def precision(label, unwanted):
+        both = unit(text_for(label, 0) + text_for(label + 10, 0))
+        learner = Learner(recipe, VECTORS.astype(np.float16), CpuSolver())
+        (weights,) = learner.learn([Lesson(both, NONE, NONE, [], unwanted)])
+        return average_precision_score(LABELS == label, VECTORS @ weights.vector)
+
+    assert precision(0, [text_for(10, 0)]) > precision(0, []) + 0.15
 
 
 def test_a_class_that_is_nearly_the_whole_collection_is_still_found():

@@ -234,6 +234,7 @@ class QueryState(Struct, frozen=True):
     fields: Query  # all but the examples
     labels: list[Label]
     concept: Concept | None
+    edited: bool  # its words, filter or cut-off differ from the saved concept's
     signature: str  # opens its pictures and exports
 
 

@@ -52,6 +52,11 @@ class FakeCommons(ThreadingHTTPServer):
 
     def page(self, number, kind="jpg"):
         info = {"thumburl": self.image_url(number), "url": f"{self.url}/original/{number}"}
+        info["descriptionurl"] = f"{self.url}/wiki/{number}"
+        info["extmetadata"] = {
+            "Artist": {"value": f'<a href="/user">&lt;Studio&gt; {number}</a>'},
+            "LicenseShortName": {"value": "CC0"},
+        }
         title = f"File:Picture {number}.{kind}"
         return {"pageid": number, "ns": 6, "title": title, "index": number + 1, "imageinfo": [info]}
 

@@ -27,7 +27,7 @@ def wait_for(condition, what, seconds=90):
 
 
 def command(verb, collection, *arguments):
-    return [*COMMAND, verb, "--collection", str(collection), *map(str, arguments)]
+    return [*COMMAND, *verb.split(), "--collection", str(collection), *map(str, arguments)]
 
 
 def flyrank(verb, collection, *arguments, check=True, **options):

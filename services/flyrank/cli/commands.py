@@ -12,7 +12,7 @@ from flyrank.cli.options import ALL, INDEXING, QUERYING, AsJson, Encoding, Force
 from flyrank.cli.querying import Asked, Viewed
 from flyrank.core.runtime.settings import Settings, variable
 from flyrank.indexer.survey import Request
-from flyrank_protocol.api import MAX_K
+from flyrank_protocol.api import MAX_K, Show
 from flyrank_protocol.errors import BadInput
 
 app = typer.Typer(
@@ -172,7 +172,10 @@ def export(
     ],
     asked: Asked,
     viewed: Viewed,
-    k: Annotated[int | None, Option("-k", min=1, help="The best K, not all matches.")] = None,
+    k: Annotated[
+        int | None, Option("-k", min=1, help="The best K, whether they match or not.")
+    ] = None,
+    matches: Annotated[bool, Option("--matches", help="With -k, the first K matches.")] = False,
     labelled: Annotated[bool, Option("--labelled", help="The ticked and crossed items.")] = False,
     copy: Annotated[bool, Option("--copy", help="Copy the files into the folder TARGET.")] = False,
     link: Annotated[bool, Option("--link", help="Link to them there instead.")] = False,
@@ -184,7 +187,8 @@ def export(
     if copy and link:
         raise BadInput("Give either --copy or --link.")
     way: exporting.Way | None = "copy" if copy else "link" if link else None
-    exporting.export(settings, target, asked, viewed, k, labels=labelled, way=way, force=force)
+    show: Show = "labels" if labelled else "all" if k and not matches else "matches"
+    exporting.export(settings, target, asked, viewed, k, show=show, way=way, force=force)
 
 
 @app.command()

@@ -35,7 +35,7 @@ def export(
     viewed: Viewed,
     k: int | None,
     *,
-    labels: bool,
+    show: api.Show,
     way: Way | None,
     force: bool,
 ) -> None:
@@ -49,7 +49,6 @@ def export(
         check_new(target, force=force)
     elif target.exists() and not target.is_dir():
         raise BadInput(f"{target} is a file, not a folder.")
-    show = "labels" if labels else "all" if k else "matches"
     query = check_not_empty(make_query(asked, viewed, k=1, show=show, keep=False))
     with connected(settings, asked) as client, client.open(query) as live:
         report(live.settled(), asked)

@@ -64,6 +64,7 @@ class Answer:
             listing = Folded(await self.listing(view._replace(fold=False)), self._library)
         elif view.show != "all":
             labelled = np.r_[self.marks.ticked, integers(self.ranked.lesson.excluded)]
+            # No filter hides a label, or an export of them would quietly lack some.
             found = await self._matches() if view.show == "matches" else self._scored(labelled)
             listing = found if view.order == "score" else await self._by_date(found, view.order)
         return self._listings.setdefault(view, listing)
@@ -119,17 +120,17 @@ class Answer:
     async def _matches(self) -> Scored:
         """What the user has ticked matches, whatever its score."""
         if self._matching is None:
-            score, ticked = (await self.cut()).score, self._scored(self.marks.ticked)
+            score = (await self.cut()).score
+            ticked = self._scored(self.marks.ticked, self.ranked.lesson.within)
             found = ticked if score is None else await self.ranked.down_to(score)
             below = ticked.at(~np.isin(ticked.items, found.items))
             self._matching = self._matching or found.plus(below)
         return self._matching
 
-    def _scored(self, items: Integers) -> Scored:
-        """Those that are still there and pass the filter."""
+    def _scored(self, items: Integers, within: bytes | None = None) -> Scored:
         rows = self._library.latest()
         found = rows.find(items)
-        if (within := self.ranked.lesson.within) is not None:
+        if within is not None:
             found = found[unpack_bits(within, rows.last_item + 1)[rows.items[found]]]
         scores = self.ranked.score(rows.vectors[found].astype(np.float32))
         return Scored(rows.items[found], scores).best_first()

@@ -1,7 +1,7 @@
 """Keeps a live query in the concept store."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -29,9 +29,14 @@ class Concepts:
 
 
 class Keeper:
-    """Writes what has changed. A query becomes a draft with its first label or question."""
+    """Writes what has changed. A query becomes a draft with its first label or question.
 
-    def __init__(self, concepts: Concepts, opened: Concept | None) -> None:
+    A named concept takes labels at once, but words, filter and cut-off only when it is saved.
+    """
+
+    def __init__(self, concepts: Concepts, opened: Concept | None, left_out: Container[str] = ()):
+        """`left_out` names the fields that cannot apply here. They stay unless they are set."""
+        self._left_out = left_out
         self.concept = opened.id if opened else None
         self._concepts = concepts
         self._fields = opened.query if opened else Fields()
@@ -43,17 +48,19 @@ class Keeper:
         labels: dict[str, Label],
         asked: Sequence[Identity] = (),
         *,
-        always: bool = False,
+        saving: bool = False,
     ) -> None:
-        fields = _fields(query)
-        if not query.keep or not (self.concept or labels or asked or always):
+        fields = kept_fields(query)
+        if not query.keep or not (self.concept or labels or asked or saving):
             return
         changed = {n: v for n, v in asdict(fields).items() if v != getattr(self._fields, n)}
+        if saving:
+            changed = {n: v for n, v in asdict(fields).items() if v or n not in self._left_out}
         new = [label for key, label in labels.items() if self._labels.get(key) != label]
         removed = self._labels.keys() - labels.keys()
-        if not (changed or new or removed or asked or always):
+        if not (changed or new or removed or asked):
             return
-        run, changes = self._concepts.run, (changed, new, removed, asked)
+        run, changes = self._concepts.run, (changed, saving, new, removed, asked)
         updated = await run(Store.update, self.concept, *changes) if self.concept else False
         if not updated:
             draft = Concept(query=fields, labels=list(labels.values()), asked=list(asked))
@@ -62,7 +69,7 @@ class Keeper:
         self._fields, self._labels = fields, labels
 
 
-def _fields(query: api.Query) -> Fields:
+def kept_fields(query: api.Query) -> Fields:
     """Looking at only the new items is no part of a concept."""
     lasting = query.filter and replace(query.filter, new=False)
     query = replace(query, filter=None if lasting == api.Filter() else lasting)

@@ -1,6 +1,7 @@
 """Finds what stored labels mean in the collection as it is now."""
 
 from collections.abc import Collection, Container
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -44,14 +45,15 @@ def find_items(
 ) -> Sources:
     """By the labels' own keys. A moment's may differ now, if its video was sampled anew."""
     whole = [(each, each.item) for each in labels if each.item and not each.crop]
-    ids = {label.key: library.catalogue.item_at(*identity) for label, identity in whole}
+    ids = {label.key: library.catalogue.items_near(*identity) for label, identity in whole}
     rows = library.latest()
-    present = rows.find(np.array([item for item in ids.values() if item], np.int64))
+    present = rows.find(np.array([item for near in ids.values() for item in near], np.int64))
     sources, found = examples.of_items(rows.items[present].tolist()), {}
     keys = {label.key for label in labels}
     for label, (content, _) in whole:
-        if not (source := sources.get(ids[label.key] or 0)):
+        if not (near := [sources[item] for item in ids[label.key] if item in sources]):
             continue
+        source = max(near, key=partial(_likeness, label))
         if (key := source.label.key) != label.key and (key in keys or key in taken):
             continue
         # Another collection's 0.jpg is another picture.
@@ -73,8 +75,12 @@ def _comparable(label: Label, source: Source) -> bool:
 
 
 def _agrees(label: Label, source: Source) -> bool:
-    own = floats(source.vector or b"")
-    return (vector := _vector(label, len(own))) is not None and bool(vector @ own > _SAME_VECTOR)
+    return _likeness(label, source) > _SAME_VECTOR
+
+
+def _likeness(label: Label, source: Source) -> float:
+    vector = _vector(label, len(own := floats(source.vector or b"")))
+    return float(vector @ own) if vector is not None and _comparable(label, source) else -1
 
 
 def _vector(label: Label, dimension: int) -> np.ndarray | None:

@@ -1,9 +1,9 @@
 """What a query has been told, and how a change is checked and stored before it counts."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import asdict, replace
 
 from flyrank.core.concepts.records import Concept
@@ -42,13 +42,18 @@ class Teaching:
         self._looked_at = -1  # the generation in which absent items were last looked for
 
     async def open(self, query: api.Query) -> None:
-        """What a query says beside its concept replaces that part, and its examples are added."""
-        given = {n: v for n, v in asdict(query).items() if v != getattr(api.Query(), n)}
-        fields = {n: v for n, v in given.items() if n in api.QueryChange.__struct_fields__}
+        """Beside a concept, examples, unwanted words and conditions add, and the rest replaces."""
+        fields = {n: v for n, v in _given(query).items() if n in api.QueryChange.__struct_fields__}
         self.told = Told(api.Query(keep=query.keep), {})
         if query.concept:
             await self._reopen(await self._backend.concepts.run(Store.read, query.concept))
-            fields |= {"tick": fields.pop("positives", []), "cross": fields.pop("negatives", [])}
+            own = self.told.query
+            fields |= {
+                "tick": fields.pop("positives", []),
+                "cross": fields.pop("negatives", []),
+                "unwanted": own.unwanted + query.unwanted,
+                "filter": _both(own.filter, query.filter),
+            }
         await self.change(api.QueryChange(**fields), may_be_empty=bool(query.concept))
 
     async def change(self, change: api.QueryChange, *, may_be_empty: bool) -> None:
@@ -58,7 +63,7 @@ class Teaching:
         query = self._checked(replace(before.query, **fields))
         had = self._removed | self._inputs.found
         sources = await self._backend.examples.changed(before.sources, change, had)
-        told = Told(query, sources, before.scope, () if "filter" in fields else before.notes)
+        told = Told(query, sources, before.scope, before.notes * (query.filter is None))
         if told.is_empty and not may_be_empty:
             raise BadInput(EMPTY)
         if query.web and not query.text:
@@ -78,7 +83,7 @@ class Teaching:
         await run(Store.check_name, name, self.keeper.concept)
         query = replace(self.told.query, web=False, dropped=[])
         sources = self._inputs.used_from_web() | self.told.sources
-        await self.keeper.write(query, self._inputs.labels(sources), always=True)
+        await self.keeper.write(query, self._inputs.labels(sources), saving=True)
         self.told = self.told._replace(query=query, sources=sources)
         first_time = await self.seen() is None
         seen = self._library.newest() if first_time else None
@@ -128,8 +133,8 @@ class Teaching:
             fields = replace(fields, text=None, unwanted=[], web=False)
         sources = await restoring.restore(concept.labels, self._backend.examples, self._library)
         self.told = Told(replace(self.told.query, **asdict(fields)), sources, scope, tuple(notes))
-        # As it was opened, so that what is left out here stays in the store.
-        self.keeper = Keeper(self._backend.concepts, replace(concept, query=fields))
+        left_out = _given(concept.query).keys() - _given(fields).keys()
+        self.keeper = Keeper(self._backend.concepts, replace(concept, query=fields), left_out)
         self.asked = set(filter(None, (self._library.catalogue.item_at(*e) for e in concept.asked)))
 
     def _checked(self, query: api.Query) -> api.Query:
@@ -145,3 +150,15 @@ class Teaching:
         if (seen := await self.seen() if wanted.new else 0) is None:
             raise BadInput("Only a saved concept has new items.")
         return await self._backend.filters.scope(wanted, seen)
+
+
+def _given(struct: Struct) -> dict[str, Any]:
+    defaults = asdict(type(struct)())
+    return {name: value for name, value in asdict(struct).items() if value != defaults[name]}
+
+
+def _both(kept: api.Filter | None, given: api.Filter | None) -> api.Filter | None:
+    if not (kept and given):
+        return kept or given
+    where = tuple(dict.fromkeys(kept.where + given.where))
+    return replace(kept, **_given(replace(given, where=where)))

@@ -65,13 +65,12 @@ class Folded:
                 tile = first_face + earlier[place]
             if tile is None and has_like[place]:
                 tile = next((each for each in started[alike[place]].tolist() if each >= 0), None)
-            if tile is not None:
-                self._tiles[tile].append(entry)
-                continue
-            started[place] = self._by_item[entry[0]] = len(self._tiles)
+            if tile is None:
+                tile = started[place] = self._by_item[entry[0]] = len(self._tiles)
+                self._tiles.append([])
+            self._tiles[tile].append(entry)
             if video:
-                self._by_video[video] = len(self._tiles)
-            self._tiles.append([entry])
+                self._by_video[video] = tile
         self._faces = np.vstack([self._faces, vectors[started >= 0]])[-_REMEMBERED:]
 
 

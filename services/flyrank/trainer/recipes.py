@@ -15,15 +15,16 @@ POOL_ROWS = 16_000
 
 _ANCHOR_GAIN = 0.24
 _UNWANTED_WEIGHT = 0.5
-_COST = 1.5
-_CROSS_WEIGHT = 1.5
-_CROSSES_SHARE = 0.5  # of the pool's weight, which crosses take over
+_COST = 1.6
+_POOL_WEIGHT = 1.5  # times that of the positives
+_CROSS_WEIGHT = 1.8
+_CROSSES_SHARE = 0.7  # of the pool's weight, which crosses take over
 _FOREIGN_WEIGHT = 0.35  # of all foreign examples together
 _FOREIGN, _NATIVE = 0.05, 0.25  # quantiles of the collection's own nearest-neighbour cosines
 _BEST_HITS = 20
 _SHARED_WITH_HITS = 0.3
 _GENTLE_PUSH = [0, 10], [0, 1.6]  # by the number of crosses
-_BOLD_PUSH = [10, 20, 30], [0, 1, 5.4]
+_BOLD_PUSH = [10, 20, 30], [0, 0.4, 4]
 _GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
 
 
@@ -99,11 +100,13 @@ class Anchored:
             trust = self._trust(lesson)
         steps = np.arange(1, 1 + np.clip(4 * len(examples), 100, 2000))
         pool = pool[: HALF_BATCH * len(steps)]
-        pool_weight = trust.sum() * (1 - _CROSSES_SHARE * len(crosses) / (len(crosses) + 3))
+        pool_weight = (
+            _POOL_WEIGHT * trust.sum() * (1 - _CROSSES_SHARE * len(crosses) / (len(crosses) + 3))
+        )
         doubt = _chance_negative(self.pool[: len(pool)] @ anchor)
         against = np.r_[doubt * pool_weight / doubt.sum(), np.full(len(crosses), _CROSS_WEIGHT)]
         # The first example says the most, and among many some are wrong.
-        cost = _COST * max(trust.sum(), 1) ** -0.2
+        cost = _COST * max(trust.sum(), 1) ** -0.25
         sides = Side(ticks, cost * trust), Side(np.r_[pool, crosses], cost * against)
         return make_plan(examples, anchor, *sides, np.column_stack([2 / (steps + 1)] * 2))
 
@@ -178,9 +181,15 @@ def _middle_and_spread(scores: Floats, least: float) -> tuple[float, float]:
 
 
 def _chance_negative(scores: Floats) -> NDArray[np.float64]:
-    """Rows that stand far out are more likely what is sought than examples of what is not."""
+    """Rows that stand far out are more likely what is sought than examples of what is not.
+
+    Where many do, the class is common, and so is much of what scores above the middle.
+    """
     middle, spread = _middle_and_spread(scores, least=1e-3)
-    return np.asarray(np.interp((scores - middle) / spread, [2, 4], [1, 0.1]))
+    heights = (scores - middle) / spread
+    common = np.interp((heights > 2).mean(), [0.12, 0.2], [0, 1])
+    ramp = 2 - 1.7 * common, 4 - 2.6 * common
+    return np.asarray(np.interp(heights, ramp, [1, 0.101 - 0.1 * common]))
 
 
 def _distinctness(centred: Floats) -> float:

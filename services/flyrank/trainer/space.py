@@ -8,9 +8,9 @@ BIAS_FEATURE = 0.3
 
 _FIT_ROWS = 1000
 _NEIGHBOURS = 12
-_DIRECTIONS = 96
-_DAMPED_FROM = 4  # times the mean variance
-_PLAIN_SHARE = 0.05  # of the rows' own spread, beside their spread about their neighbours
+_DIRECTIONS = 128
+_DAMPED_FROM = 2.5  # times the mean variance
+_PLAIN_SHARE = 0.1  # of the rows' own spread, beside their spread about their neighbours
 
 
 class Space:

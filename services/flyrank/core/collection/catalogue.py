@@ -120,6 +120,19 @@ class Catalogue:
         ).fetchone()
         return found[0] if found and (found[1] is None or time < found[1]) else None
 
+    def items_near(self, key: bytes, start: int | None) -> list[int]:
+        """As `item_at`, with the next moment too unless one starts right there; nearest first."""
+        time = STILL if start is None else start
+        found = self.database.execute(
+            """SELECT * FROM (SELECT ?2 - start, id FROM items WHERE key = ?1 AND start <= ?2
+                              ORDER BY start DESC LIMIT 1)
+               UNION ALL
+               SELECT * FROM (SELECT start - ?2, id FROM items WHERE key = ?1 AND start > ?2
+                              ORDER BY start LIMIT 1) ORDER BY 1""",
+            [key, time],
+        ).fetchall()
+        return [item for away, item in found if not away] or [item for _, item in found]
+
     def key_of(self, item: int) -> bytes | None:
         found = self.database.execute("SELECT key FROM items WHERE id = ?", [item]).fetchone()
         return found[0] if found else None

@@ -67,6 +67,11 @@ class Store:
         with self._transaction():
             return self._read(self._id(wanted))
 
+    def fields(self, wanted: str) -> Fields:
+        with self._transaction() as run:
+            (query,) = run("SELECT query FROM concepts WHERE id = ?", [self._id(wanted)]).fetchone()
+            return json.decode(query, type=Fields)
+
     def seen(self, concept: str) -> Seen:
         """None for a draft too."""
         with self._transaction() as run:
@@ -81,14 +86,17 @@ class Store:
         self,
         concept: str,
         fields: Mapping[str, Any],
+        even_if_named: bool,
         labels: Iterable[Label],
         removed: Iterable[str],
         asked: Iterable[Identity],
     ) -> bool:
         """Only the changes, so that two windows keep each other's work. False if it is gone."""
         with self._transaction(writing=True) as run:
-            if not (row := run("SELECT query FROM concepts WHERE id = ?", [concept]).fetchone()):
+            row = run("SELECT query, name FROM concepts WHERE id = ?", [concept]).fetchone()
+            if not row:
                 return False
+            fields = fields if even_if_named or row[1] is None else {}
             query = json.encode(replace(json.decode(row[0], type=Fields), **fields)).decode()
             run("UPDATE concepts SET query = ?, changed = ? WHERE id = ?", [query, _now(), concept])
             for key in removed:

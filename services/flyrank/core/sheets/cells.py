@@ -18,7 +18,7 @@ _NO_VALUE = frozenset("|-|--|?|n/a|#n/a|na|nan|null|none|n.d.|undated|unknown".s
     "0000-00-00",
 }
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False}
-_NOT_TEXT = re.compile(r"[\s']*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\r]|'*[\d.][\d\s.,:/eE+%-]*\Z")
+_NOT_TEXT = re.compile(r"[\s']*[=+@\uff1d\uff0b\uff0d\uff20-]|[\t\r']|[\d.][\d\s.,:/eE+%-]*\Z")
 # No leading zero or plus: 007 and +4420… are names, and would not survive being numbers.
 _NUMBERS = {
     mark: re.compile(

@@ -21,7 +21,11 @@ _MEANINGS: dict[str, bool | None] = {
 
 
 def read_labels(catalogue: Catalogue, content: bytes, encoding: str) -> api.SheetLabels:
-    sheet = Sheet(Upload(content), Hints(date_column="", encoding=encoding), or_else=_ID_NAMES)
+    try:
+        sheet = Sheet(Upload(content), Hints(date_column="", encoding=encoding), _ID_NAMES)
+    except BadInput as error:
+        cause = str(error).replace(": name the column with --path-column", ", or item")
+        raise BadInput(cause[0].upper() + cause[1:]) from error
     if (column := sheet.column(*_LABEL_NAMES)) is None:
         raise BadInput("The file has no column called label, with yes or no, or 1 or 0.")
     signs = [(row, _meaning(row, column)) for row in sheet.rows]

@@ -1,22 +1,28 @@
 // The search lives in the address, so that reload and Back keep it. Its labels are in its draft.
 import { session } from "./session.js";
 
+const AS_JSON = ["unwanted", "filter", "cutoff", "web", "dropped"];
+const dialogs = [];
 let finished = true; // the entry in the history stands, and the next words start another
 
 function wanted() {
-  const { text, unwanted, filter, cutoff, show, order, fold } = session.fields;
-  const own = { text, unwanted: unwanted.length && JSON.stringify(unwanted), filter: filter && JSON.stringify(filter), cutoff };
+  const { text, filter, show, order, fold } = session.fields;
+  const asJson = (value) => JSON.stringify(Array.isArray(value) && !value.length ? undefined : value || undefined);
+  const own = { text, ...Object.fromEntries(AS_JSON.map((name) => [name, asJson(session.fields[name])])) };
+  const edits = (session.state?.edited || filter?.new) && JSON.stringify(session.kept);
   const view = { show: show !== "all" && show, order: order !== "score" && order, fold, asking: session.asking };
-  const parts = Object.entries({ ...(session.concept ? { concept: session.concept } : own), ...view });
+  const parts = Object.entries({ ...(session.concept ? { concept: session.concept, edits } : own), ...view });
   const hash = new URLSearchParams(parts.filter(([, value]) => value)).toString();
   return location.pathname + location.search + (hash && `#${hash}`);
 }
+
+const isAsWanted = () => new URL(wanted(), location).href === location.href;
 
 function read() {
   const given = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const fields = { fold: Boolean(given.fold), asking: Boolean(given.asking) };
   for (const name of ["concept", "text", "show", "order"]) if (given[name]) fields[name] = given[name];
-  for (const name of ["unwanted", "filter", "cutoff"]) {
+  for (const name of [...AS_JSON, "edits"]) {
     try {
       if (given[name]) fields[name] = JSON.parse(given[name]);
     } catch {
@@ -58,18 +64,14 @@ export async function closeDialogs() {
   }
 }
 
-const dialogs = [];
-
 addEventListener("close", (event) => dialogs.at(-1) === event.target && history.back(), true);
 addEventListener("popstate", () => {
-  if (!dialogs.length) return read();
+  if (!dialogs.length) return isAsWanted() || read();
   dialogs.pop().close();
   history.replaceState(history.state, "", wanted());
 });
 
 export function begin() {
   read();
-  session.on("fields", () => {
-    if (new URL(wanted(), location).href !== location.href) history.replaceState(history.state, "", wanted());
-  });
+  for (const name of ["fields", "state"]) session.on(name, () => isAsWanted() || history.replaceState(history.state, "", wanted()));
 }

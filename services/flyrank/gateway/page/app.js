@@ -4,13 +4,15 @@ import "./concepts.js";
 import { byId, isTyping } from "./dom.js";
 import "./examples.js";
 import "./matches.js";
-import { focusQuestions, grid, showNewest } from "./results.js";
+import { focusQuestions, focusResults, grid, showNewest } from "./results.js";
 import { session } from "./session.js";
 import { poll } from "./status.js";
+import { returnTo } from "./viewer.js";
 
 const [text, unwanted, web, order, fold] = ["text", "unwanted", "web", "order", "fold"].map(byId);
 const words = () => text.value.trim() || null;
 const unwantedWords = () => unwanted.value.split(/[,，、]/).map((each) => each.trim()).filter(Boolean);
+let replacesAll = false;
 let editing = null; // one step of undo takes back a whole run of typing
 
 function show() {
@@ -27,6 +29,10 @@ function show() {
 // Half-typed words stay on this machine: only Enter, or the switch itself, asks the web.
 function type(event) {
   if (words() === session.fields.text && unwantedWords().join() === session.fields.unwanted.join()) return;
+  // Other words altogether are another search, and must not teach the saved one.
+  if (event.target === text && session.state?.concept?.name && session.fields.text && (replacesAll || !words())) {
+    return startAnew({ text: words() });
+  }
   beforeTyping();
   const change = { text: words(), unwanted: unwantedWords(), ...(event.target === text && { web: false }) };
   session.change(change, { undoes: editing === event.target ? null : undefined });
@@ -50,7 +56,12 @@ function look(view) {
 
 function undo() {
   const item = session.undo();
+  if (item) returnTo(item);
   if (item && byId("grid").contains(document.activeElement)) grid.focusItem(item);
+}
+
+function enterGrid() {
+  if (!byId("grid").contains(document.activeElement)) focusResults();
 }
 
 for (const input of [text, unwanted]) {
@@ -59,9 +70,10 @@ for (const input of [text, unwanted]) {
   input.addEventListener("keydown", (event) => {
     if (event.key !== "ArrowDown" || event.isComposing) return;
     event.preventDefault();
-    grid.focus(0);
+    focusResults();
   });
 }
+text.addEventListener("beforeinput", () => (replacesAll = text.selectionEnd - text.selectionStart === text.value.length));
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
   stopTyping();
@@ -85,16 +97,21 @@ byId("new-search").addEventListener("click", () => {
 });
 byId("toggle-panel").addEventListener("click", ({ target }) => {
   target.ariaExpanded = target.ariaExpanded !== "true";
+  if (target.ariaExpanded === "true") byId("panel").focus();
 });
 addEventListener("keydown", (event) => {
-  if (isTyping(event) || event.altKey) return;
+  if (event.defaultPrevented || isTyping(event) || event.altKey) return;
   const command = event.ctrlKey || event.metaKey;
-  const keys = document.querySelector("dialog[open]") ? { u: undo } : { u: undo, r: showNewest, "/": () => text.focus() };
+  const keys = document.querySelector("dialog[open]") ? { u: undo } : { u: undo, r: showNewest, "/": () => text.focus(), y: enterGrid, n: enterGrid };
   const action = (command ? { z: !event.shiftKey && undo } : keys)[event.key.toLowerCase()];
   if (!action) return;
   event.preventDefault();
   action();
 });
 session.on("fields", show);
+session.on("start", () => {
+  web.checked = false;
+  if (session.asking) focusQuestions();
+});
 begin();
 poll();

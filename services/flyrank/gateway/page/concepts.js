@@ -11,10 +11,11 @@ function show() {
   const concept = session.state?.concept;
   const name = concept?.name ?? "";
   if (name !== shownName) byId("name").value = shownName = name;
-  setText(byId("save"), name ? "Rename" : "Save");
+  setText(byId("save"), name ? "Update" : "Save");
   byId("save").disabled = byId("open-export").disabled = !session.state;
   const draft = concept?.ticks || concept?.crosses ? "Kept as a draft, under Saved." : "";
-  setText(byId("kept"), session.hasUnsent ? "Saving…" : name ? `Saved. Every change is kept in “${name}”.` : draft);
+  const edits = session.state?.edited ? " Update keeps the changed words, filters or cut-off too." : "";
+  setText(byId("kept"), session.hasUnsent ? "Saving…" : name ? `Every label is kept in “${name}”.${edits}` : draft);
   document.title = [name || session.fields.text, "flyrank"].filter(Boolean).join(" · ");
 }
 

@@ -17,6 +17,7 @@ function pictureOf(label) {
 }
 
 function remove(label) {
+  byId("pick").focus({ preventScroll: true }); // its own button is about to go
   const example = [label.item ? { item: label.item } : { key: label.key }];
   if (label.web) session.change({ dropped: [...session.fields.dropped, label.url] }, { fresh: false });
   else session.change({ clear: example }, { undoes: { [label.positive ? "tick" : "cross"]: example }, fresh: false });
@@ -43,8 +44,8 @@ function show() {
   const keyOf = (label) => session.state.query + JSON.stringify(label);
   entries = new Map(newestFirst.slice(0, most).map((label) => [keyOf(label), entries.get(keyOf(label)) ?? makeEntry(label)]));
   arrange(byId("examples"), [...entries.values()]);
-  const ticks = labels.filter((label) => label.positive).length;
-  setText(byId("tally"), labels.length ? `${ticks} right, ${labels.length - ticks} wrong` : "");
+  const count = (positive) => labels.filter((label) => label.state !== "failed" && label.positive === positive).length;
+  setText(byId("tally"), labels.length ? `${count(true)} right, ${count(false)} wrong` : "");
   Object.assign(byId("all-examples"), { hidden: labels.length <= most, textContent: `Show all ${labels.length}` });
 }
 

@@ -15,18 +15,20 @@ export function noteCollection(folder) {
 function update() {
   if (!session.state) return;
   const [show, fold] = [form.show.value, form.fold.checked];
+  const onlyMatches = show === "all" && form.only.checked;
   const limit = Math.max(Math.floor(form.limit.value), 1);
   const order = show === "all" ? "score" : session.fields.order;
-  const wanted = { show, fold, order, ...(show === "all" && { limit }), signature: session.state.signature };
+  const wanted = { show: onlyMatches ? "matches" : show, fold, order, ...(show === "all" && { limit }), signature: session.state.signature };
   for (const link of dialog.querySelectorAll("[data-format]")) {
     link.href = session.path(`/export?${new URLSearchParams({ format: link.dataset.format, ...wanted })}`);
     link.download = "";
   }
   const quoted = `'${collection.replaceAll("'", "'\\''")}'`;
-  const options = [{ all: `-k ${limit}`, labels: "--labelled" }[show], fold && "--fold", session.fields.filter?.new && "--new"];
+  const options = [{ all: `-k ${limit}`, labels: "--labelled" }[show], onlyMatches && "--matches", fold && "--fold", session.fields.filter?.new && "--new"];
   const words = ["flyrank export FOLDER --copy --concept", session.concept, ...options, "--collection", quoted];
   setText(byId("command"), words.filter(Boolean).join(" "));
-  byId("command-hint").hidden = !session.concept;
+  // The command reads what is stored, so it must be what is shown.
+  byId("command-hint").hidden = !session.concept || session.state.edited;
 }
 
 byId("open-export").addEventListener("click", () => {
@@ -35,7 +37,7 @@ byId("open-export").addEventListener("click", () => {
   openDialog(dialog);
 });
 form.addEventListener("input", (event) => {
-  if (event.target === form.limit) form.show.value = "all";
+  if ([form.limit, form.only].includes(event.target)) form.show.value = "all";
   update();
 });
 form.addEventListener("submit", (event) => event.preventDefault());

@@ -29,7 +29,10 @@ function show() {
 
 slider.addEventListener("input", () => setText(count, about(session.matches.levels[slider.value][1])));
 slider.addEventListener("change", () => session.change({ cutoff: session.matches.levels[slider.value][0] }, { fresh: false }));
-byId("reset-cutoff").addEventListener("click", () => session.change({ cutoff: null }, { fresh: false }));
+byId("reset-cutoff").addEventListener("click", () => {
+  slider.focus();
+  session.change({ cutoff: null }, { fresh: false });
+});
 onlyNew.addEventListener("change", () => session.change({ filter: { ...session.fields.filter, new: onlyNew.checked } }));
 byId("seen").addEventListener("click", async () => {
   try {

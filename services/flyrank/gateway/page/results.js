@@ -5,7 +5,7 @@ import { byId, coalesced, setText } from "./dom.js";
 import { complain } from "./notices.js";
 import { PAGE, session } from "./session.js";
 import { Tiles } from "./tiles.js";
-import { view } from "./viewer.js";
+import { goOn, view } from "./viewer.js";
 
 const QUESTIONS = 6;
 const [list, end, refresh, askMore] = ["grid", "end", "refresh", "ask-more"].map(byId);
@@ -43,8 +43,15 @@ function rank() {
   else showBelow();
   // Until the last keystroke has its answer, each ranking is a first one.
   if (session.isCurrent || !ranking.settled) fresh = false;
+  if (focusNext && !fresh) focusResults();
   explain();
   extend();
+}
+
+// Not before they answer what has been typed, or a quick key would label something else.
+export function focusResults() {
+  focusNext = fresh && !session.isBlank;
+  if (!focusNext) grid.focus(grid.results.findIndex((result) => !session.labelOf(result.item)));
 }
 
 function showAfresh() {
@@ -59,7 +66,7 @@ function showBelow() {
   const newer = new Map(shown.results.map((result) => [result.item, result]));
   const held = grid.results.slice(0, edge < 0 ? undefined : edge);
   refresh.hidden = held.every((result, place) => result.item === shown.results[place]?.item);
-  grid.show(held.map((result) => newer.get(result.item) ?? { ...result, stale: true }));
+  grid.show(held.map((result) => newer.get(result.item) ?? { ...result, stale: true, more: 0 }));
   append(shown.results);
 }
 
@@ -111,6 +118,7 @@ const ask = coalesced(async () => {
     [shown, asked, isSample, refresh.hidden] = [null, !results.length, false, true];
     append(results);
     if (focusNext) grid.focus(count);
+    goOn();
     focusNext = false;
     if (!session.concept) session.nudge(); // the first question has made a draft
     explain();
@@ -126,11 +134,12 @@ function passOver() {
 }
 
 function ranOut() {
-  if (!session.asking || asked) return;
+  if (!session.asking || asked) return false;
   // Or a quick next key would overwrite the last answer.
   document.activeElement.blur();
   focusNext = true;
   passOver();
+  return true;
 }
 
 export function focusQuestions() {

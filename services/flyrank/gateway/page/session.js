@@ -1,10 +1,11 @@
 // The search that the user is making, kept in step with one live query on the server.
 //
 // Events: "fields" (the user or a concept changed them), "ranking", "state" (labels, concept),
-// "matches", and "fresh" (the next ranking answers another question, so the grid starts over).
+// "matches", "start" (of another search), and "fresh" (the next ranking answers another question).
 import * as api from "./api.js";
 import { coalesced } from "./dom.js";
 import { complain, tell } from "./notices.js";
+import * as outbox from "./outbox.js";
 
 export const PAGE = 60;
 const KEPT = { text: null, unwanted: [], web: false, dropped: [], filter: null, cutoff: null };
@@ -47,18 +48,22 @@ class Session extends EventTarget {
 
   path(rest = "") { return `v1/queries/${this.query}${rest}`; }
 
+  // The fields that a concept keeps.
+  get kept() { return Object.fromEntries(Object.keys(KEPT).map((name) => [name, this.fields[name]])); }
+
   labelOf(item) { return this.#labels.get(item); }
 
-  start({ concept = null, asking = false, ...fields } = {}) {
+  start({ concept = null, asking = false, edits = {}, ...fields } = {}) {
     this.#leave();
     this.fields = this.#accepted = fieldsOf(fields);
     Object.assign(this, { concept, asking, ranking: null, state: null, matches: null });
     this.#labels = new Map();
     this.#undo = [];
-    if (concept || fields.text) this.#waiting.push({ change: {} });
+    if (concept || fields.text) this.#waiting.push({ change: edits });
     tell("action");
+    tell("filter");
     tell("ranking");
-    this.#emit("fresh", "fields", "ranking", "state", "matches");
+    this.#emit("start", "fresh", "fields", "ranking", "state", "matches");
     this.flush();
   }
 
@@ -75,6 +80,7 @@ class Session extends EventTarget {
     else this.#waiting.push({ change: { ...change }, step });
     this.#apply(change);
     tell("action");
+    if ("filter" in change) tell("filter");
     this.#emit(...(fresh ? ["fresh"] : []), "fields", "state");
     this.flush();
   }
@@ -129,10 +135,18 @@ class Session extends EventTarget {
           this.#lose();
           continue;
         }
+        // A filter that was set before there was anything to ask is checked only now.
+        if (!this.query && !this.concept && this.#accepted.filter) {
+          this.#accepted = { ...this.#accepted, filter: null };
+          this.#replay();
+          tell("filter", `The filters were cleared. ${error.message}`);
+          continue;
+        }
         this.#refuse(next, error);
       }
       if (era === this.#era) this.#waiting.shift();
     }
+    this.#emit("state");
     this.#describe();
   });
 
@@ -154,9 +168,8 @@ class Session extends EventTarget {
   }
 
   async #reopen(era) {
-    const { show, order, fold, filter } = this.#accepted;
-    // The concept has all the rest.
-    await this.#open(era, { concept: this.concept, show, order, fold, filter: filter?.new ? filter : null });
+    const { show, order, fold } = this.#accepted;
+    await this.#open(era, { concept: this.concept, show, order, fold });
     this.#adopt(await this.#call(era, "GET", this.path()));
   }
 
@@ -233,7 +246,7 @@ class Session extends EventTarget {
   // The labels are in the draft, so opening that again loses nothing.
   #lose() {
     this.query = null;
-    if (!this.#waiting.length) this.#waiting.push({ change: {} });
+    this.#waiting.push({ change: this.state?.edited || this.fields.filter?.new ? this.kept : {} });
   }
 
   #describe = coalesced(async () => {
@@ -272,13 +285,12 @@ class Session extends EventTarget {
 
   // Labels that are still on their way belong to the search that is being left.
   #leave() {
-    const { query } = this;
-    const unsent = this.#waiting.filter(isLabelling);
+    const { query, concept } = this;
+    const unsent = this.#waiting.filter(isLabelling).map(({ change }) => change);
     [this.#waiting, this.query] = [[], null];
     this.#era += 1;
-    if (!query) return;
-    const sendNext = (sent, { change }) => sent.then(() => api.send("PATCH", `v1/queries/${query}`, change));
-    unsent.reduce(sendNext, Promise.resolve()).catch(complain).then(() => api.close(query));
+    const reopen = concept ? { concept } : { text: this.fields.text, positives: unsent[0]?.tick };
+    if (query || unsent.length) outbox.post(query, reopen, unsent);
   }
 
   #emit(...names) {
@@ -289,4 +301,4 @@ class Session extends EventTarget {
 export const session = new Session();
 
 addEventListener("pagehide", () => session.query && api.close(session.query));
-addEventListener("beforeunload", (event) => session.hasUnsent && event.preventDefault());
+addEventListener("beforeunload", (event) => (session.hasUnsent || !outbox.isEmpty()) && event.preventDefault());

@@ -4,6 +4,7 @@ import { byId, counted, make, setText, showFacts } from "./dom.js";
 import { noteCollection } from "./exports.js";
 import { noteColumns } from "./filters.js";
 import { tell } from "./notices.js";
+import * as outbox from "./outbox.js";
 import { noteItems } from "./results.js";
 import { session } from "./session.js";
 
@@ -57,8 +58,9 @@ export async function poll() {
   try {
     showStatus(await api.call("GET", "v1/status"));
     if (!session.isCurrent || !session.query) session.flush();
+    outbox.deliver();
   } catch (error) {
-    const unsent = session.hasUnsent ? " Your last labels wait here, so keep this page open." : "";
+    const unsent = session.hasUnsent || !outbox.isEmpty() ? " Your last labels wait here, so keep this page open." : "";
     tell("server", error.code ? error.message : `The server cannot be reached. Reconnecting…${unsent}`);
   }
   setTimeout(poll, EVERY_MS);

@@ -72,6 +72,7 @@ export class Tiles {
       const [tile, label] = [this.#tiles.get(item), session.labelOf(item)];
       const below = Boolean(cut && !stale && !session.asking && !label && cut.cutoff !== null && score < cut.cutoff);
       tile.classList.toggle("below", below);
+      tile.firstChild.ariaDescription = below ? "below the cut-off" : null;
       if (tile.dataset.label === label && tile.children[1].ariaPressed) continue;
       if (label) tile.dataset.label = label;
       else delete tile.dataset.label;

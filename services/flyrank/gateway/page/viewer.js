@@ -9,6 +9,7 @@ import { LABEL_KEYS } from "./tiles.js";
 
 const [dialog, stage, note] = ["viewer", "stage", "viewer-note"].map(byId);
 let subject = null; // { result, tiles }, or { label, picture }
+let waiting = false; // for the next question
 let part = null; // gives the chosen crop
 
 export function view(tiles, item) {
@@ -21,7 +22,7 @@ export function viewExample(label, picture) {
 }
 
 async function show(next) {
-  subject = next;
+  [subject, waiting] = [next, false];
   const { result, label } = next;
   openDialog(dialog);
   setCropping(false);
@@ -126,6 +127,15 @@ function go(step) {
   if (subject.tiles && neighbour(step)) show({ result: neighbour(step), tiles: subject.tiles });
 }
 
+export function goOn() {
+  if (dialog.open && waiting) go(1);
+  waiting = false;
+}
+
+export function returnTo(item) {
+  if (dialog.open && subject.tiles?.results.some((each) => each.item === item)) view(subject.tiles, item);
+}
+
 function paint() {
   for (const label of ["tick", "cross"]) byId(`viewer-${label}`).ariaPressed = session.labelOf(subject?.result?.item) === label;
 }
@@ -150,6 +160,7 @@ byId("like").addEventListener("click", async () => {
   await closeDialogs();
   startAnew();
   session.change({ tick: [{ item }] }, { undoes: null });
+  byId("text").focus();
 });
 dialog.addEventListener("close", () => {
   stage.replaceChildren();
@@ -160,9 +171,10 @@ addEventListener("keydown", (event) => {
   if (!dialog.open || part || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("video")) return;
   const [key, step] = [event.key.toLowerCase(), { ArrowLeft: -1, ArrowRight: 1 }[event.key]];
   if (step) go(step);
-  if (key in LABEL_KEYS && subject.result && !event.repeat) {
+  if (key in LABEL_KEYS && subject.result && !event.repeat && !waiting) {
     session.label(subject.result.item, LABEL_KEYS[key]);
-    if (LABEL_KEYS[key]) go(1);
+    if (LABEL_KEYS[key] && !neighbour(1)) waiting = Boolean(subject.tiles?.ranOut?.());
+    else if (LABEL_KEYS[key]) go(1);
   }
 });
 session.on("state", paint);

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from flyrank.core.concepts.store import Store
 from flyrank.gateway.inputs import Backend
+from flyrank.gateway.keeping import kept_fields
 from flyrank.gateway.queries import Queries
 from flyrank.gateway.routes.table import Route, jpeg_response, json_response, read
 from flyrank_protocol import api
@@ -45,14 +46,16 @@ class QueryRoutes:
     async def describe_query(self, request: web.Request) -> web.Response:
         """A live query's fields, its examples as they stand, and its concept."""
         with self._queries.using(request.match_info["query"]) as live:
-            concept = None
+            concept, stored, run = None, None, self._backend.concepts.run
             if kept_in := live.teaching.keeper.concept:
                 with suppress(NotFound):  # deleted meanwhile
-                    concept = await self._backend.concepts.run(Store.summary, kept_in)
+                    concept = await run(Store.summary, kept_in)
+                    stored = await run(Store.fields, kept_in) if concept.name else None
             fields, labels = live.teaching.told.query, live.inputs.describe()
+            edited = stored not in (None, kept_fields(fields))
             signature = self._backend.library.sign(live.id)
             return json_response(
-                api.QueryState(live.id, live.revision, fields, labels, concept, signature)
+                api.QueryState(live.id, live.revision, fields, labels, concept, edited, signature)
             )
 
     async def change_query(self, request: web.Request) -> web.Response:
@@ -97,7 +100,7 @@ class QueryRoutes:
         return jpeg_response(jpeg)
 
     async def save(self, request: web.Request) -> web.Response:
-        """Give a live query's concept a name."""
+        """Store a live query as it stands, under a name."""
         naming = await read(request, api.Naming)
         with self._queries.using(request.match_info["query"]) as live:
             return json_response(await live.save(naming.name))
