@@ -1,6 +1,7 @@
 """The default model, on real photos."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +46,30 @@ def test_words_find_their_photo(samples, text, name):
 def test_a_detail_finds_its_photo(samples):
     detail = Image.open(samples.photos / "astronaut.png").crop((60, 0, 400, 340))
     assert names_of(samples.search(positives=[upload(made.encoded(detail))]))[0] == "astronaut.png"
+
+
+def test_unwanted_words_and_a_crop_change_what_comes_first(samples):
+    assert {"astronaut.png", "rocket.jpg"} <= {*names_of(samples.search(text="space flight", k=3))}
+    for unwanted, wanted in ("a woman", "rocket.jpg"), ("launch pad at night", "astronaut.png"):
+        assert names_of(samples.search(text="space flight", unwanted=[unwanted]))[0] == wanted
+    both = Image.new("RGB", (800, 300))
+    for left, name in (0, "chelsea.png"), (400, "coffee.png"):
+        both.paste(Image.open(samples.photos / name).resize((400, 300)), (left, 0))
+    for crop, wanted in ([0, 0, 0.5, 1], "chelsea.png"), ([0.5, 0, 1, 1], "coffee.png"):
+        example = upload(made.encoded(both)) | {"crop": crop}
+        assert names_of(samples.search(positives=[example]))[0] == wanted
+
+
+def test_smaller_copies_fold_and_other_photos_do_not(samples, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for path in samples.photos.iterdir():
+        photo = Image.open(path).convert("RGB")
+        photo.save(folder / f"{path.stem}.png")
+        smaller = photo.resize((photo.width * 3 // 4, photo.height * 3 // 4))
+        smaller.save(folder / f"{path.stem}.jpg", quality=85)
+    flyrank("index", tmp_path / "collection", folder)
+    found = flyrank("search", tmp_path / "collection", "a photo", "--fold").stdout.splitlines()
+    assert sorted(Path(each).stem for each in found) == sorted(p.stem for p in samples.photos.iterdir())
 
 
 def test_every_way_to_store_a_photo_gives_nearly_its_plain_vector(samples, tmp_path):

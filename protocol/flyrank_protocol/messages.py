@@ -80,7 +80,7 @@ class Select(Job, frozen=True):
     bias: float
     excluded: bytes
     limit: int
-    within: bytes | None = None  # one bit for each item id, through zlib
+    within: bytes | None = None  # one bit for each item id
     least: float | None = None  # the lowest score that is wanted
     sample: int = 0  # also score this many random items
 

@@ -1,6 +1,5 @@
 """Array types, and their forms on the bus."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,12 @@ def integers(data: bytes) -> Integers:
 
 
 def pack_bits(mask: Mask) -> bytes:
-    return zlib.compress(np.packbits(mask).tobytes(), 1)
+    return np.packbits(mask).tobytes()
 
 
 def unpack_bits(packed: bytes, count: int) -> Mask:
     """Those past its end are False."""
-    return np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8), count=count).view(bool)
+    return np.unpackbits(np.frombuffer(packed, np.uint8), count=count).view(bool)
 
 
 def unit(vectors: NDArray[Any]) -> Floats:

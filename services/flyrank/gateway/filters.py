@@ -80,7 +80,9 @@ class Filters:
         name = condition.column if condition.column in alike else alike[0]
         test, column = _test(condition, types[name]), await self._facet(rows, facets.column, name)
         passing = await asyncio.to_thread(np.fromiter, map(test, column.cells), np.bool_)
-        return passing[column.places]
+        if np.count_nonzero(passing) == 1:  # a comparison is quicker than a look-up
+            return np.asarray(column.places == int(passing.argmax()))
+        return passing.take(column.places)
 
     async def _facet(self, rows: Rows, read: Callable[..., T], *arguments: str) -> T:
         key, generation = (read, *arguments), rows.manifest.generation
@@ -102,9 +104,9 @@ def _between(numbers: Integers, since: str | None, until: str | None) -> Mask:
         raise BadInput(f"The filter's since, {since}, is later than its until, {until}.")
     passing = numbers >= first
     if since:
-        for unit in (10**10, 10**8, 10**6):  # its year, month and day
-            passing |= numbers == first // unit * unit
-    return passing & (numbers <= last)
+        for coarser in {first // unit * unit for unit in (10**10, 10**8, 10**6)} - {first}:
+            passing |= numbers == coarser  # its year, month or day
+    return passing & (numbers <= last) if until else passing
 
 
 def _date(text: str) -> str:

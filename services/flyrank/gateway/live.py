@@ -25,7 +25,7 @@ from flyrank_protocol.errors import (
     Unavailable,
     from_code,
 )
-from flyrank_protocol.messages import Selected, Train
+from flyrank_protocol.messages import Select, Selected, Train
 
 T = TypeVar("T")
 
@@ -184,9 +184,14 @@ class LiveQuery:
             self._publish(progress, results, matches, milestones)
 
     async def _ranked(self, lesson: Train) -> Ranked:
-        if self._answer and self._answer.ranked.lesson == lesson and not self._outdated():
-            return self._answer.ranked
-        selected = await self._backend.workers.ask(lesson, Selected)
+        job: Train | Select = lesson
+        if self._answer and not self._outdated():
+            if (before := self._answer.ranked).lesson == lesson:
+                return before
+            if replace(before.lesson, within=lesson.within, limit=lesson.limit) == lesson:
+                top = before.top  # the same weights
+                job = Select(top.weights, top.bias, lesson.excluded, lesson.limit, lesson.within)
+        selected = await self._backend.workers.ask(job, Selected)
         self.inputs.seconds.update(selected.seconds)
         return Ranked(self._backend.workers, lesson, selected)
 

@@ -10,7 +10,7 @@ from flyrank.gateway.library import Library
 from flyrank.gateway.ranked import Listing, Scored
 
 _REMEMBERED = 20_000  # tiles; near-duplicates score alike, so they come close together
-_FIRST_BLOCK, _BLOCK = 400, 1600
+_BLOCK = 400
 
 
 class Folded:
@@ -26,6 +26,8 @@ class Folded:
         self._reading = asyncio.Lock()
 
     async def get(self, offset: int, limit: int) -> Scored:
+        if (missing := offset + limit - len(self._tiles)) > _BLOCK:
+            await self._source.get(self._read + missing + _BLOCK, 1)  # in one search, not many
         # Past the last tile that is wanted, so that it too has its first members.
         while len(self._tiles) <= offset + limit and not self._at_end:
             await asyncio.shield(self._read_on(self._read))
@@ -43,14 +45,13 @@ class Folded:
     async def _read_on(self, start: int) -> None:
         async with self._reading:
             if start == self._read and not self._at_end:
-                count = min(max(start, _FIRST_BLOCK), _BLOCK)
-                block = await self._source.get(start, count)
+                block = await self._source.get(start, _BLOCK)
                 rows = self._library.latest()
                 found = rows.find(block.items)
                 present = block.at(np.isin(block.items, rows.items[found]))
                 cosine = rows.duplicate_cosine
                 await self._library.aside(self._fold, present, rows.vectors[found], cosine)
-                self._read, self._at_end = start + count, len(block.items) < count
+                self._read, self._at_end = start + _BLOCK, len(block.items) < _BLOCK
 
     def _fold(self, catalogue: Catalogue, block: Scored, stored: Floats, cosine: float) -> None:
         vectors, videos = stored.astype(np.float32), catalogue.videos(block.items.tolist())

@@ -10,7 +10,9 @@ class Scope:
     def __init__(self, rows: Rows, within: bytes | None) -> None:
         kept = rows.kept
         if within is not None:
-            passing = unpack_bits(within, rows.last_item + 1)[rows.items]
+            by_item = unpack_bits(within, rows.last_item + 1)
+            has_gaps = rows.last_item != len(rows.items)
+            passing = by_item.take(rows.items) if has_gaps else by_item[1:]
             kept = passing if kept is None else passing & kept
         self._kept = kept
         self._sample = np.empty(0, np.int64)

@@ -136,8 +136,9 @@ class Anchored:
         by_score = gauged @ self.pool[:_GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
         beyond -= by_score * (beyond[:-1] @ anchor[:-1])
         beyond[-1] = 0
-        # Where even its best hits are crossed, the text is wrong, and it is time to look elsewhere.
+        # Where its best hits are crossed and hardly stand out, it is time to look elsewhere.
         refuted = np.interp(crossed[:_BEST_HITS].mean(), [0.1, 0.2], [0, 1])
+        refuted *= np.interp(scores[best[:_BEST_HITS]].mean() / _ANCHOR_GAIN, [3.8, 4.4], [1, 0])
         gentle, bold = (np.interp(len(crosses), *curve) for curve in (_GENTLE_PUSH, _BOLD_PUSH))
         return np.asarray(beyond * np.float32(gentle + refuted * bold))
 

@@ -31,7 +31,9 @@ class Space:
 
     def rows(self, vectors: Floats) -> Floats:
         rows = np.full((len(vectors), len(self._mean) + 1), BIAS_FEATURE, np.float32)
-        np.divide(self._stretched(vectors - self._mean, self._gains), self._scale, out=rows[:, :-1])
+        for start in range(0, len(vectors), _FIT_ROWS):  # in parts, which stay in the cache
+            part = slice(start, start + _FIT_ROWS)
+            rows[part, :-1] = self._stretched(vectors[part] - self._mean, self._gains) / self._scale
         return rows
 
     def inward(self, weights: Floats, mean_score: float) -> Floats:

@@ -1,5 +1,6 @@
 """Reads the vectors, with no lock and no database."""
 
+import zlib
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from flyrank_protocol.errors import BadInput
 
 
 def pack_removed(removed: Mask) -> bytes:
-    return pack_bits(removed) if removed.any() else b""
+    return zlib.compress(pack_bits(removed), 1) if removed.any() else b""
 
 
 def _kept_rows(manifest: Manifest) -> Mask | None:
     """None stands for all of them."""
-    return ~unpack_bits(manifest.removed, manifest.rows) if manifest.removed else None
+    if not manifest.removed:
+        return None
+    return ~unpack_bits(zlib.decompress(manifest.removed), manifest.rows)
 
 
 class Rows:

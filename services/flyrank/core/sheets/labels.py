@@ -14,9 +14,9 @@ from flyrank_protocol.times import from_clock
 _ID_NAMES = "item", "id"
 _LABEL_NAMES = "label", "relevant", "positive", "tick", "answer"
 _MEANINGS: dict[str, bool | None] = {
-    **dict.fromkeys("1 +1 + yes y true tick positive pos ✓ ✔".split(), True),
-    **dict.fromkeys("0 -1 - no n false cross negative neg ✗ ✘".split(), False),
-    **dict.fromkeys(["", "?", "nan", "n/a", "na", "null", "none"]),
+    **dict.fromkeys("1 +1 yes y true tick positive pos ✓ ✔".split(), True),
+    **dict.fromkeys("0 -1 no n false cross negative neg ✗ ✘".split(), False),
+    **dict.fromkeys(["", "-", "?", "nan", "n/a", "na", "null", "none"]),
 }
 
 

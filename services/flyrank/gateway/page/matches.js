@@ -17,7 +17,7 @@ function show() {
   setText(count, matches ? amount(matches.count) : "–");
   setText(byId("basis"), matches ? `of ${matches.total.toLocaleString()}, ${BASES[matches.basis]}` : "");
   setText(byId("cutoff-note"), matches?.note ?? "");
-  setText(byId("toggle-panel"), `${matches ? `${amount(matches.count)} matches · ` : ""}Teach, filter, save`);
+  setText(byId("toggle-panel"), `${matches ? `${amount(matches.count)} ${matches.count === 1 ? "match" : "matches"} · ` : ""}Teach, filter, save`);
   const levels = matches?.levels ?? [];
   Object.assign(slider, { disabled: !levels.length, max: levels.length - 1, ariaValueText: `${count.textContent} matches` });
   slider.value = Math.max(levels.findLastIndex(([score]) => score >= (matches.cutoff ?? Infinity)), 0);
