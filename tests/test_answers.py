@@ -134,7 +134,8 @@ def test_a_filter_that_cannot_apply_says_why_and_changes_nothing(archive, wanted
     with archive.live(positives=examples([1]), keep=False) as (path, _):
         reply = archive.request("PATCH", path, {"filter": wanted, "tick": examples([2])})
         assert (reply.status, cause in reply.json()["error"]["message"]) == (400, True)
-        assert len(archive.call("GET", path)["labels"]) == 1
+        (label,) = archive.call("GET", path)["labels"]
+        assert (label["item"], "signature" in label) == (2, False)
 
 
 @given(st.floats(-1.3, 1.5), st.sampled_from(["score", "newest", "oldest"]), st.integers(0, 9))

@@ -69,7 +69,9 @@ def test_smaller_copies_fold_and_other_photos_do_not(samples, tmp_path):
         smaller.save(folder / f"{path.stem}.jpg", quality=85)
     flyrank("index", tmp_path / "collection", folder)
     found = flyrank("search", tmp_path / "collection", "a photo", "--fold").stdout.splitlines()
-    assert sorted(Path(each).stem for each in found) == sorted(p.stem for p in samples.photos.iterdir())
+    assert sorted(Path(each).stem for each in found) == sorted(
+        p.stem for p in samples.photos.iterdir()
+    )
 
 
 def test_every_way_to_store_a_photo_gives_nearly_its_plain_vector(samples, tmp_path):

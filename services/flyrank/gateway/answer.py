@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats, Integers, floats, integers, unpack_bits
 from flyrank.gateway import cutoff
-from flyrank.gateway.inputs import Backend, Marks
+from flyrank.gateway.backend import Backend
+from flyrank.gateway.inputs import Marks
 from flyrank.gateway.ranked import Listing, Ranked, Scored
 from flyrank.gateway.variety import Folded, varied
 from flyrank_protocol import api

@@ -12,13 +12,9 @@ from msgspec.structs import replace
 from flyrank.core.arrays import Integers
 from flyrank.core.concepts.records import Label
 from flyrank.gateway import metrics
-from flyrank.gateway.commons import Commons
-from flyrank.gateway.examples import Examples, Source, Sources, url_label
-from flyrank.gateway.filters import Filters
-from flyrank.gateway.keeping import Concepts
-from flyrank.gateway.library import Library
-from flyrank.gateway.permits import Hosts
-from flyrank.gateway.workers import Later, Workers
+from flyrank.gateway.backend import Backend
+from flyrank.gateway.examples import Source, Sources, url_label
+from flyrank.gateway.workers import Later
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
 from flyrank_protocol.messages import Download, Embedded, EmbedText, Train
@@ -27,18 +23,6 @@ T = TypeVar("T")
 
 _PICTURES_AT_ONCE = 16  # for each query, so that a heavy one leaves room for the others
 _LATE = "not ready within the budget"
-
-
-class Backend(NamedTuple):
-    """What all queries share."""
-
-    library: Library
-    workers: Workers
-    hosts: Hosts
-    provider: Commons
-    examples: Examples
-    filters: Filters
-    concepts: Concepts
 
 
 class Marks(NamedTuple):
@@ -159,6 +143,9 @@ class Inputs:
 
     def describe(self) -> list[api.Label]:
         sources, described = self._sources(), []
+        signatures = self._backend.library.signatures(
+            filter(None, (s.item for s in sources.values()))
+        )
         for key, label in self.labels(sources).items():
             source, reason = sources[key], self._reason(sources[key])
             used = source.vector or self._embedded(key)
@@ -169,7 +156,7 @@ class Inputs:
                     state="used" if used else "failed" if reason else "pending",
                     title=label.title,
                     item=source.item,
-                    signature=self._backend.library.sign(source.item) if source.item else None,
+                    signature=signatures.get(source.item or 0),
                     picture=bool(label.picture and label.vector),
                     url=label.url,
                     web=key not in self._given,

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -67,6 +67,11 @@ class Library:
         if missing := set(items) - (found := self.catalogue.identities(items)).keys():
             raise _unknown(min(missing))
         return found
+
+    def signatures(self, items: Iterable[int]) -> dict[int, str]:
+        """Of those that have a picture to show."""
+        places = self.catalogue.places(items)
+        return {item: self.sign(item) for item, place in places.items() if place.has_file}
 
     def status(self) -> api.Status:
         rows = self.latest()

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from flyrank.core.runtime.worker import end_on_bug
 from flyrank.gateway import metrics
 from flyrank.gateway.answer import Answer, View
-from flyrank.gateway.inputs import Backend, Inputs, Progress
+from flyrank.gateway.backend import Backend
+from flyrank.gateway.inputs import Inputs, Progress
 from flyrank.gateway.ranked import Ranked
 from flyrank.gateway.teaching import EMPTY, Teaching
 from flyrank_protocol import api

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from flyrank.gateway import metrics
-from flyrank.gateway.inputs import Backend
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.live import LiveQuery
 from flyrank_protocol import api
 from flyrank_protocol.errors import Busy, NotFound

@@ -19,10 +19,10 @@ from flyrank.core.concepts.store import Store
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
 from flyrank.gateway.app import make_app
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.commons import Commons
 from flyrank.gateway.examples import Examples
 from flyrank.gateway.filters import Filters
-from flyrank.gateway.inputs import Backend
 from flyrank.gateway.keeping import Concepts
 from flyrank.gateway.library import Library
 from flyrank.gateway.permits import Hosts

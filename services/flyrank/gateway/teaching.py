@@ -9,9 +9,10 @@ from msgspec.structs import asdict, replace
 from flyrank.core.concepts.records import Concept
 from flyrank.core.concepts.store import Store
 from flyrank.gateway import restoring
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.examples import NO_MODEL, Sources
 from flyrank.gateway.filters import Scope
-from flyrank.gateway.inputs import Backend, Inputs
+from flyrank.gateway.inputs import Inputs
 from flyrank.gateway.keeping import Keeper
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput

@@ -114,8 +114,12 @@ class Session extends EventTarget {
   }
 
   async save(name) {
+    const era = this.#era;
+    while (this.#waiting.length) await new Promise((resolve) => this.addEventListener("state", resolve, { once: true }));
+    if (era !== this.#era || !this.query) return;
     await api.call("POST", this.path("/save"), { name });
-    this.#adopt(await api.call("GET", this.path()));
+    const state = era === this.#era && (await api.call("GET", this.path()));
+    if (era === this.#era) this.#adopt(state);
   }
 
   // Asks again what is asked, as after a change that the query cannot see.

@@ -6,7 +6,7 @@ from msgspec import Struct
 from flyrank.core.concepts import records
 from flyrank.core.concepts.store import Store
 from flyrank.core.sheets.labels import read_labels
-from flyrank.gateway.inputs import Backend
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.routes.table import Route, json_response, parameters, read, read_bytes
 from flyrank_protocol import api
 

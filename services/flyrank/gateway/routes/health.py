@@ -5,7 +5,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from flyrank.core.runtime.settings import Settings
-from flyrank.gateway.inputs import Backend
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.routes.table import Route, json_response
 from flyrank_protocol import api
 

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from flyrank.core.concepts.store import Store
-from flyrank.gateway.inputs import Backend
+from flyrank.gateway.backend import Backend
 from flyrank.gateway.keeping import kept_fields
 from flyrank.gateway.queries import Queries
 from flyrank.gateway.routes.table import Route, jpeg_response, json_response, read
