@@ -20,6 +20,6 @@ def test_the_wheel_serves_from_another_folder(collection, tmp_path):
     assert places.count(str(tmp_path / "installed")) == 2
     with serve(collection, **options) as client:
         assert len(client.search(text="red")["results"]) == 90
-        assert {client.request("GET", path).status for path in ("/", "/app.js", "/app.css")} == {
+        assert {client.request("GET", path).status for path in ("/", "/app.js", "/base.css")} == {
             200
         }

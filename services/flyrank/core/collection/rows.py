@@ -48,7 +48,7 @@ class Rows:
         step = max(len(self.vectors) // 500, 1)
         total = self.vectors[::step].sum(axis=0, dtype=np.float32)
         usual = total @ total / max(len(self.vectors[::step]), 1) ** 2
-        return 1 - float(np.clip(0.12 * (1 - usual), 0.01, 0.06))
+        return 1 - float(np.clip(0.42 * (1 - usual) ** 2, 0.01, 0.07))
 
     def find(self, items: Integers) -> Integers:
         """The rows of those items that are in the collection."""
