@@ -168,7 +168,8 @@ def test_our_dog_tick_cross_undo_by_date_and_copy(page, server):
     stored(page, server, 6, 5)
     expect(page.get_by_role("status").first).to_contain_text("11 examples")
     assert shown(page)[:12] == on_screen
-    assert len(set(shown(page))) == len(shown(page))
+    names = shown(page)
+    assert len(set(names)) == len(names)
     for _ in range(2):
         page.get_by_role("button", name="Undo").click()
     concept = stored(page, server, 6, 3)["concept"]
@@ -205,7 +206,8 @@ def test_an_engineer_answers_by_keyboard_and_takes_labels_and_weights(page, serv
         answers[name] = name.startswith("blue")
         page.keyboard.press("y" if answers[name] else "n")
     stored(page, server, sum(answers.values()), 24 - sum(answers.values()))
-    assert len(set(shown(page))) == len(shown(page))
+    names = shown(page)
+    assert len(set(names)) == len(names)
     expect(page.locator("#basis")).to_contain_text("learnt from your labels")
     expect(page.locator("#count")).to_have_text("30")
     page.get_by_role("button", name="Export").click()
@@ -240,6 +242,7 @@ def test_pictures_are_dropped_pasted_picked_cropped_and_removed(page, server, ph
     page.get_by_role("button", name="Remove <b>broken.jpg").click()
     page.get_by_role("button", name="Right example: red-003.jpg").click()
     page.get_by_role("button", name="Choose a part").click()
+    expect(page.locator("#stage .frame")).to_have_css("--aspect", "1.5")  # it has loaded
     box = page.locator("#stage img").bounding_box()
     page.mouse.move(box["x"] + 1, box["y"] + 1)
     page.mouse.down()
