@@ -34,20 +34,20 @@ _NOT_IN_A_NAME = re.compile(r'[\x00-\x1f\\/:*?"<>|]')
 
 
 class Export:
-    def __init__(self, library: Library, listing: Listing, limit: int, answer: Answer) -> None:
+    def __init__(
+        self, library: Library, listing: Listing, limit: int, answer: Answer, cutoff: float | None
+    ) -> None:
         self._library, self._listing, self._limit = library, listing, limit
         crossed = integers(answer.ranked.lesson.excluded).tolist()
         self._labels = dict.fromkeys(answer.marks.ticked.tolist(), 1) | dict.fromkeys(crossed, 0)
         self._own = list(library.catalogue.columns())
-        self._cutoff: float | None = None
+        self._cutoff = cutoff
 
     @classmethod
     async def of(cls, library: Library, answer: Answer, view: View, limit: int | None) -> "Export":
         """With no limit, a list that ends is given whole."""
         limit = limit or (answer.query.k if view.show == "all" else 2**62)
-        export = cls(library, await answer.listing(view), limit, answer)
-        export._cutoff = (await answer.cut()).score
-        return export
+        return cls(library, await answer.listing(view), limit, answer, (await answer.cut()).score)
 
     async def chunks(self, kind: Format) -> AsyncIterator[bytes]:
         if kind == "zip":

@@ -50,12 +50,13 @@ class Keeper:
         *,
         saving: bool = False,
     ) -> None:
-        fields = kept_fields(query)
         if not query.keep or not (self.concept or labels or asked or saving):
             return
-        changed = {n: v for n, v in asdict(fields).items() if v != getattr(self._fields, n)}
+        fields = kept_fields(query)
         if saving:
             changed = {n: v for n, v in asdict(fields).items() if v or n not in self._left_out}
+        else:
+            changed = {n: v for n, v in asdict(fields).items() if v != getattr(self._fields, n)}
         new = [label for key, label in labels.items() if self._labels.get(key) != label]
         removed = self._labels.keys() - labels.keys()
         if not (changed or new or removed or asked):

@@ -86,12 +86,10 @@ class Ranked:
     async def spread(self, besides: int = 0) -> Spread:
         """`besides` of its best items may be of no use to the caller."""
         async with self._asking:
-            if self._spread is None or besides > _SPREAD_TOP // 2:
-                limit = _SPREAD_TOP + besides * (besides > _SPREAD_TOP // 2)
-                found = await self._select(limit, sample=_SPREAD_SAMPLE)
-                if limit > _SPREAD_TOP:
-                    return _spread(found)
-                self._spread = _spread(found)
+            if besides > _SPREAD_TOP // 2:
+                return _spread(await self._select(_SPREAD_TOP + besides, sample=_SPREAD_SAMPLE))
+            if self._spread is None:
+                self._spread = _spread(await self._select(_SPREAD_TOP, sample=_SPREAD_SAMPLE))
             return self._spread
 
     async def down_to(self, cutoff: float) -> Scored:

@@ -24,7 +24,7 @@ def read_labels(catalogue: Catalogue, content: bytes, encoding: str) -> api.Shee
     try:
         sheet = Sheet(Upload(content), Hints(date_column="", encoding=encoding), _ID_NAMES)
     except BadInput as error:
-        cause = str(error).replace(": name the column with --path-column", ", or item")
+        cause = str(error)
         raise BadInput(cause[0].upper() + cause[1:]) from error
     if (column := sheet.column(*_LABEL_NAMES)) is None:
         raise BadInput("The file has no column called label, with yes or no, or 1 or 0.")

@@ -41,7 +41,7 @@ class Sheet:
         lines = read_lines(file, hints.encoding, newline="")
         top = list(islice(lines, _MOST_TITLE_LINES))
         wanted = [hints.path_column] if hints.path_column else [*_PATH_NAMES, *or_else]
-        skipped, self._delimiter = self._find_header(top, wanted)
+        skipped, self._delimiter = self._find_header(top, wanted, or_else)
         header, *rows = self._rows(chain(top[skipped:], lines), skipped)
         self.rows = [row for row in rows if row.texts != header.texts]  # printed on each page
         self._names = self._column_names(header)
@@ -91,7 +91,9 @@ class Sheet:
         plain = self._delimiter == "," and not any("," in text for text in texts)
         return "point" if plain else None
 
-    def _find_header(self, top: list[str], wanted: Sequence[str]) -> tuple[int, str]:
+    def _find_header(
+        self, top: list[str], wanted: Sequence[str], or_else: Sequence[str]
+    ) -> tuple[int, str]:
         for number, line in enumerate(top):
             split = {
                 each: next(csv.reader([line[:10_000]], delimiter=each), []) for each in ",;\t|"
@@ -101,9 +103,9 @@ class Sheet:
                 return number, max(fitting, key=lambda each: len(split[each]))
         if self._hints.path_column:
             raise BadInput(f"{self.file} has no column {self._hints.path_column!r}.")
+        remedy = f", or {or_else[0]}" if or_else else ": name the column with --path-column"
         raise BadInput(
-            f"{self.file} has no header with a column called path, file or filename: "
-            "name the column with --path-column."
+            f"{self.file} has no header with a column called path, file or filename{remedy}."
         )
 
     def _rows(self, lines: Iterable[str], skipped: int) -> list[Row]:

@@ -3,6 +3,7 @@
 import io
 from contextlib import closing, suppress
 from fractions import Fraction
+from itertools import chain
 from typing import Any, BinaryIO
 
 import av
@@ -34,13 +35,11 @@ def make(file: BinaryIO, start: int, position: int | None, milliseconds: int) ->
         codec.time_base, codec.colorspace, codec.thread_type = Fraction(1, 1000), _BT_601, "AUTO"
         if sound is not None:
             _add_sound(container, sound)
-        sample: Any = first
-        while sample:
+        for sample in chain([first], samples):
             image = sample.picture.render((width, height), Image.Resampling.BILINEAR)
             frame = av.VideoFrame.from_image(image)
             frame.pts, frame.time_base = (sample.time - first.time) // 1000, codec.time_base
             container.mux(video.encode(frame))
-            sample = next(samples, None)
         container.mux(video.encode())
     return made.getvalue()
 
