@@ -14,7 +14,7 @@ from common import K, milliseconds, pipeline, race
 from flyrank.core.codes import stored
 from flyrank.core.codes.estimates import project
 from flyrank.core.codes.scan_cuda import CudaScanner
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 from flyrank.ranker.selector import GPU_BLOCKS, GPU_DEPTH, Selector
 from flyrank.trainer.learner import Learner
 from flyrank.trainer.pegasos_cuda import CudaSolver

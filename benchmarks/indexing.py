@@ -14,7 +14,7 @@ from PIL import Image
 
 import workload
 from flyrank.core.arrays import unit
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 
 SIZE = 224
 TURNS = 4

@@ -15,7 +15,7 @@ from flyrank.core.codes.estimates import project
 from flyrank.core.codes.scan_cpu import make_tables, scan
 from flyrank.core.codes.shortlist import POOL_BLOCKS, make_pool, make_room
 from flyrank.core.collection.rows import Follower
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 from flyrank.indexer import coding
 from flyrank.ranker.service import warm_selector
 from support import made

@@ -99,7 +99,9 @@ def commons(commons_server):
 
 @pytest.fixture(scope="session")
 def web_options(commons_server):
-    return ["--provider-url", commons_server.api, "--allow-host", "127.0.0.1"]
+    """With no cache, since each test gives the same addresses other pictures."""
+    uncached = "--web-cache-megabytes", "0"
+    return ["--provider-url", commons_server.api, "--allow-host", "127.0.0.1", *uncached]
 
 
 @pytest.fixture(scope="session")

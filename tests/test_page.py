@@ -6,6 +6,7 @@ import os
 import shutil
 import zipfile
 
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -311,7 +312,7 @@ def test_it_searches_while_indexing_keeps_names_as_text_and_reconnects(page, tin
     with serve(tmp_path / "collection", folder, "--model", tiny_model) as client:
         indexer = client.worker("indexer")
         wait_for(lambda: client.status()["indexing"]["done"], "the first batch")
-        with frozen(indexer):
+        with frozen(psutil.Process(client.process.pid)), frozen(indexer):  # or it is replaced
             page.goto(client.link)
             expect(page.locator("#collection")).to_contain_text("of 20,002")
             expect(page.get_by_role("progressbar")).to_be_visible()

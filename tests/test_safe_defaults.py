@@ -47,12 +47,13 @@ def test_a_signature_opens_one_items_pictures_and_nothing_else(server):
     }
 
 
-def test_one_loopback_port_and_a_private_bus(server):
+def test_two_loopback_ports_and_a_private_bus(server):
     family = psutil.Process(server.process.pid).children(recursive=True)
     sockets = [each for process in family for each in process.net_connections("inet")]
     listening = {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
-    assert [f"http://{address.ip}:{address.port}" for address in listening] == [server.url]
-    assert server.link == f"http://127.0.0.1:{listening.pop().port}/#token={server.token}"
+    ports = {int(address.rpartition(":")[2]) for address in (server.url, server.tcp)}
+    assert listening == {("127.0.0.1", port) for port in ports}
+    assert server.link == f"{server.url}/#token={server.token}"
     assert mode(server.worker("ranker").environ()["FLYRANK_BUS"]) == 0o700
     assert mode(server.collection / "gateway.json") == mode(server.collection / "token") == 0o600
 

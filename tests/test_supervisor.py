@@ -1,21 +1,16 @@
-import asyncio
 import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
-from flyrank.gateway.workers import Workers
-from flyrank_protocol import messages
-from flyrank_protocol.client import find_server
-from flyrank_protocol.sockets import Bus
+from flyrank_protocol.servers import find_server
 from support import made
 from support.pipeline import (
     Client,
@@ -29,11 +24,6 @@ from support.pipeline import (
     upload,
     wait_for,
 )
-
-
-def children_by_name(client):
-    children = psutil.Process(client.process.pid).children()
-    return {child.cmdline()[child.cmdline().index("run") + 1]: child for child in children}
 
 
 def test_a_worker_that_dies_mid_query_is_replaced_and_the_ranking_is_the_same(collection, photos):
@@ -52,7 +42,7 @@ def test_a_worker_that_dies_mid_query_is_replaced_and_the_ranking_is_the_same(co
             assert client.worker(name).pid != victim.pid
 
         for name in ("indexer", "gateway"):
-            victim = children_by_name(client)[name]
+            victim = client.processes()[name]
             victim.kill()
             wait_for(lambda name=name: f"The {name} died" in client.log(), f"the {name}'s restart")
         # The same address and token, with no refused connection in between.
@@ -66,7 +56,7 @@ def test_nothing_is_left_behind(collection, tmp_path, number):
     for copy in range(3000):
         os.link(photo, photo.with_stem(f"copy-{copy}"))
     with serve(collection, photo.parent) as client:
-        names = children_by_name(client)
+        names = client.processes()
         wait_for(names["indexer"].children, "the decoders")
         family = psutil.Process(client.process.pid).children(recursive=True)
         bus = Path(names["ranker"].environ()["FLYRANK_BUS"])
@@ -133,40 +123,6 @@ def test_after_a_death_a_stalled_download_holds_up_nobody(collection, photos, co
         commons.gate.set()
         assert settled(slow)["examples"]["used"] == 1
     assert len(commons.requests) == 1
-
-
-def test_an_example_that_keeps_killing_a_worker_fails_alone():
-    """The real gateway's end of the bus, with a featurizer that dies on one text."""
-
-    async def featurizer(bus):
-        instance = 0
-        while True:
-            bus.push("gateway", messages.Heartbeat("featurizer", str(instance), 0, "cpu"))
-            job = messages.decode(await asyncio.to_thread(bus.inboxes[0].recv))
-            if isinstance(job, messages.EmbedText) and job.text == "poison":
-                instance += 1
-                deaths.append(instance)
-            elif isinstance(job, messages.EmbedText):
-                bus.push("gateway", messages.Embedded(job=job.job, vector=job.text.encode()))
-                if job.text == "last":
-                    return
-
-    async def check(folder):
-        with closing(Bus(folder, "gateway")) as ours, closing(Bus(folder, "featurizer")) as theirs:
-            workers = Workers(ours, ["featurizer"])
-            worker = asyncio.create_task(featurizer(theirs))
-            await workers.ready.wait()
-            asks = [
-                workers.ask(messages.EmbedText(t), messages.Embedded) for t in ("poison", "fine")
-            ]
-            poison, fine = await asyncio.gather(*asks, return_exceptions=True)
-            await asyncio.gather(workers.ask(messages.EmbedText("last"), messages.Embedded), worker)
-        assert "featurizer died each time" in str(poison)
-        assert (fine.vector, deaths) == (b"fine", [1, 2, 3])
-
-    deaths = []
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(check(Path(folder)))
 
 
 def test_a_new_fetcher_does_not_download_what_was_meant_for_the_dead_one(

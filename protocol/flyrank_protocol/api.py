@@ -1,12 +1,13 @@
-"""The bodies of the HTTP API. docs/api.md explains them."""
+"""The bodies of the API's requests and replies. docs/api.md explains them."""
 
+import math
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-MAX_K = 10_000
-MAX_EXAMPLES = 5_000
-MAX_BODY_BYTES = 256 * 2**20
+from flyrank_protocol.errors import FlyrankError
+from flyrank_protocol.limits import MAX_DIMENSION, MAX_EXAMPLES, MAX_K
+
 THUMBNAIL_SIDE = 400
 
 ItemId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -27,13 +28,17 @@ Order = Literal["score", "newest", "oldest"]
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", "contains"]
 
 
+def has_area(crop: Crop | None) -> bool:
+    return crop is None or min(crop[2] - crop[0], crop[3] - crop[1]) > 1e-9
+
+
 class Example(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Exactly one of the first five."""
 
     item: ItemId | None = None
     url: str | None = None
     image: bytes | None = None
-    vector: list[float] | None = None
+    vector: Annotated[list[float], Meta(max_length=MAX_DIMENSION)] | None = None
     key: Name | None = None  # of one that the query has, or had
     crop: Crop | None = None
     title: Words | None = None
@@ -41,7 +46,7 @@ class Example(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     def __post_init__(self) -> None:
         if [self.item, self.url, self.image, self.vector, self.key].count(None) != 4:
             raise ValueError("An example needs exactly one of item, url, image, vector and key")
-        if self.crop and not (self.crop[0] < self.crop[2] and self.crop[1] < self.crop[3]):
+        if not has_area(self.crop):
             raise ValueError("A crop is left, top, right and bottom, and needs some area")
 
 
@@ -52,6 +57,10 @@ class Condition(Struct, frozen=True, forbid_unknown_fields=True):
     column: Words
     op: Operator
     value: Cell | None  # null stands for an empty cell
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, float) and not math.isfinite(self.value):
+            raise ValueError("A number cannot be NaN or infinite")
 
 
 class Filter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -109,6 +118,10 @@ class QueryChange(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
 class Problem(Struct, frozen=True):
     code: str
     message: str
+
+    @classmethod
+    def of(cls, error: FlyrankError) -> "Problem":
+        return cls(error.code, str(error))
 
 
 class ErrorReply(Struct, frozen=True):
@@ -181,7 +194,7 @@ class Page(Struct, frozen=True, omit_defaults=True):
     revision: int
     offset: int
     results: list[Result]
-    grown: dict[int, int] = {}  # the new `more` of earlier pages' tiles, by item
+    grown: dict[str, int] = {}  # the new `more` of earlier pages' tiles, by item
 
 
 class Concept(Struct, frozen=True):
@@ -316,6 +329,7 @@ class Status(Struct, frozen=True):
     codes: str
     indexing: Indexing | None = None
     workers: dict[str, Worker] = {}
+    provider: str | None = None
     settings: dict[str, str] = {}  # the server's, by their variables
 
 

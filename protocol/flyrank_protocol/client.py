@@ -1,118 +1,111 @@
-"""A small blocking client, quick to import."""
+"""A blocking client, quick to import. docs/clients.md is its manual."""
 
-import fcntl
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
+import os
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Self, Unpack
 
-from msgspec import Struct, json
+from msgspec.structs import replace
 
-from flyrank_protocol import api
-from flyrank_protocol.api import Announcement
-from flyrank_protocol.errors import FlyrankError, Unavailable, from_code
+from flyrank_protocol import api, servers
+from flyrank_protocol.connection import Connection
+from flyrank_protocol.errors import BadInput, Unavailable
+from flyrank_protocol.examples import Examples, as_examples
+from flyrank_protocol.live import Fields, Live
+from flyrank_protocol.notebook import Gallery, Ranking
 
-ANNOUNCEMENT = "gateway.json"
 
-T = TypeVar("T")
+class Opening(Fields, total=False):
+    concept: str
+    keep: bool
 
 
-def find_server(folder: Path) -> Announcement | None:
-    """The server announced in a folder, if it still runs."""
-    try:
-        with (folder / ANNOUNCEMENT).open("rb") as file:
-            # A gateway locks the file for life. A dead one's port may be a stranger's by now.
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return json.decode(file.read(), type=Announcement)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    return None
+def connect(
+    server: str | os.PathLike[str] | None = None, *, token: str | None = None, patience: float = 60
+) -> "Client":
+    """To a server by its link, or by its collection's folder.
+
+    A request waits for up to `patience` seconds while the server is busy or restarts.
+    """
+    if isinstance(server, str) and "://" in server:
+        if not server.lower().startswith(("http://", "https://")):
+            raise BadInput(
+                "The client takes a server's http link, not the address of its TCP port."
+            )
+        announcement = servers.from_link(server, token)
+        return Client(lambda: announcement, patience)
+    given = server or os.environ.get("FLYRANK_COLLECTION") or servers.DEFAULT_COLLECTION
+    if not servers.find_server(folder := Path(given).expanduser().absolute()):
+        raise Unavailable(f"No server runs on {folder}: start one with `flyrank serve`.")
+    return Client(lambda: servers.find_server(folder), patience)
 
 
 class Client:
-    def __init__(self, server: Announcement) -> None:
-        self._server = server
+    def __init__(self, find: Callable[[], api.Announcement | None], patience: float) -> None:
+        self.http = Connection(find, patience)
 
-    def search(self, query: api.Query) -> api.Ranking:
-        return self.call("POST", "/v1/search", api.Ranking, query)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def search(
+        self,
+        text: str | api.Query | None = None,
+        *,
+        like: Examples = (),
+        unlike: Examples = (),
+        **fields: Unpack[Opening],
+    ) -> Ranking:
+        """The settled ranking or, once the `budget` is spent, the best so far."""
+        query = _query(text, like, unlike, fields)
+        return Ranking.read(self.http.fetch("POST", "/v1/search", query), self.thumbnail)
+
+    def open(
+        self,
+        text: str | api.Query | None = None,
+        *,
+        like: Examples = (),
+        unlike: Examples = (),
+        **fields: Unpack[Opening],
+    ) -> Live:
+        return Live(self.http, self.thumbnail, _query(text, like, unlike, fields))
 
     def status(self) -> api.Status:
-        return self.call("GET", "/v1/status", api.Status)
+        return self.http.call("GET", "/v1/status", api.Status)
 
-    @contextmanager
-    def open(self, query: api.Query) -> Iterator["Live"]:
-        live = Live(self, self.call("POST", "/v1/queries", api.Ranking, query).query)
-        try:
-            yield live
-        finally:
-            with suppress(FlyrankError):
-                list(self.stream("DELETE", live.path))
+    def concepts(self) -> list[api.Concept]:
+        return self.http.call("GET", "/v1/concepts", api.Concepts).concepts
 
-    def call(self, method: str, path: str, reply: type[T], body: Struct | None = None) -> T:
-        return json.decode(b"".join(self.stream(method, path, body)), type=reply)
+    def item(self, item: int) -> api.Item:
+        return self.http.call("GET", f"/v1/items/{item:d}", api.Item)
 
-    def stream(self, method: str, path: str, body: Struct | None = None) -> Generator[bytes]:
-        headers = {
-            "Authorization": f"Bearer {self._server.token}",
-            "Content-Type": "application/json",
-        }
-        connection = HTTPConnection(self._server.url.removeprefix("http://"))
-        try:
-            connection.request(method, path, json.encode(body) if body else None, headers)
-            response = connection.getresponse()
-            if response.status >= 400:
-                _raise(json.decode(response.read(), type=api.ErrorReply).error)
-            yield from iter(lambda: response.read1(2**20), b"")
-        except (OSError, HTTPException) as error:
-            raise Unavailable(f"The server at {self._server.url} went away ({error}).") from error
-        finally:
-            connection.close()
+    def vector(self, item: int) -> list[float]:
+        return self.http.call("GET", f"/v1/items/{item:d}/vector", api.ItemVector).vector
+
+    def thumbnail(self, item: int) -> bytes:
+        """A JPEG."""
+        return self.http.fetch("GET", f"/v1/items/{item:d}/thumbnail")
+
+    def file(self, item: int) -> Iterator[bytes]:
+        """The original, a part at a time."""
+        return self.http.stream("GET", f"/v1/items/{item:d}/file")
+
+    def show(self, results: Iterable[api.Result]) -> Gallery:
+        """For a notebook: all of these, however many."""
+        return Gallery(listed := list(results), self.thumbnail, len(listed))
+
+    def close(self) -> None:
+        self.http.close()
 
 
-class Live:
-    """An open query."""
-
-    def __init__(self, client: Client, query: str) -> None:
-        self.path, self._client = f"/v1/queries/{query}", client
-
-    def settled(self) -> api.Ranking:
-        with closing(self._client.stream("GET", f"{self.path}/events")) as events:
-            for line in _lines(events):
-                if line.startswith(b"data: "):
-                    ranking = json.decode(line.removeprefix(b"data: "), type=api.Ranking)
-                    if ranking.error:
-                        _raise(ranking.error)
-                    if ranking.settled:
-                        return ranking
-        raise Unavailable("The server stopped before the query had settled.")
-
-    def results(self, limit: int | None = None) -> Iterator[api.Result]:
-        return map(json.Decoder(api.Result).decode, _lines(self.export("jsonl", limit)))
-
-    def export(self, kind: str, limit: int | None = None) -> Iterator[bytes]:
-        limited = f"&limit={limit}" if limit else ""
-        return self._client.stream("GET", f"{self.path}/export?format={kind}{limited}")
-
-    def weights(self) -> api.Weights:
-        return self._client.call("GET", f"{self.path}/weights", api.Weights)
-
-    def questions(self, count: int) -> list[api.Result]:
-        asking = api.Asking(count)
-        return self._client.call("POST", f"{self.path}/questions", api.Results, asking).results
-
-    def save(self, name: str) -> api.Concept:
-        return self._client.call("POST", f"{self.path}/save", api.Concept, api.Naming(name))
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines
-
-
-def _raise(problem: api.Problem) -> NoReturn:
-    raise from_code(problem.code, problem.message)
+def _query(
+    text: str | api.Query | None, like: Examples, unlike: Examples, fields: Opening
+) -> api.Query:
+    query = text if isinstance(text, api.Query) else api.Query(text)
+    positives, negatives = (
+        query.positives + as_examples(like),
+        query.negatives + as_examples(unlike),
+    )
+    return replace(query, positives=positives, negatives=negatives, **fields)

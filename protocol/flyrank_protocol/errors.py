@@ -1,11 +1,23 @@
 """Every error that a user can act on. Its message is one sentence that names the cause."""
 
+from collections.abc import Sequence
+from typing import Literal
+
+# Why an example or a provider failed, in few enough words for a metric's label.
+Cause = Literal[
+    "address", "refused", "network", "timeout", "size", "content", "empty", "crash", "budget"
+]
+
 
 class FlyrankError(Exception):
     """`code` and `status` are what the HTTP API answers with."""
 
     code = "failed"
     status = 500
+
+    def __init__(self, message: str, *, cause: Cause = "content") -> None:
+        super().__init__(message)
+        self.cause = cause
 
     @property
     def exit_code(self) -> int:
@@ -22,6 +34,20 @@ class Unauthorized(FlyrankError):
 
 class NotFound(FlyrankError):
     code, status = "not_found", 404
+
+
+class NoQuery(NotFound):
+    """The live query is not open: it was closed, it expired, or the gateway was restarted."""
+
+    code = "no_query"
+
+
+class NotAllowed(FlyrankError):
+    code, status = "method_not_allowed", 405
+
+    def __init__(self, message: str, allowed: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.allowed = allowed
 
 
 class StaleRevision(FlyrankError):
@@ -44,6 +70,7 @@ class Unusable(FlyrankError):
 
 class Busy(FlyrankError):
     code, status = "busy", 429
+    retry_after = 1  # seconds
 
 
 class Unavailable(FlyrankError):
@@ -53,5 +80,6 @@ class Unavailable(FlyrankError):
 
 
 def from_code(code: str, message: str) -> FlyrankError:
-    kinds = {kind.code: kind for kind in FlyrankError.__subclasses__()}
+    known: list[type[FlyrankError]] = [*FlyrankError.__subclasses__(), NoQuery]
+    kinds = {kind.code: kind for kind in known}
     return kinds.get(code, FlyrankError)(message)

@@ -4,25 +4,36 @@ Arrays travel as little-endian bytes: vectors and scores as float32, item ids as
 """
 
 from collections.abc import Callable
+from typing import Annotated, Any
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 
 from flyrank_protocol.api import Crop, Indexing
+from flyrank_protocol.errors import Cause
+
+Whole = Annotated[int, Meta(ge=0, le=2**62)]
+Positive = Annotated[int, Meta(ge=1, le=2**20)]
+Finite = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 
 class Job(Struct, frozen=True, tag=True, kw_only=True):
     """One piece of the gateway's work, at any point on its route."""
 
     job: int = 0  # given by the gateway, new for each attempt
+    query: str = ""  # workers take queries in turns, and logs name them
     instance: str | None = None  # if given, any other instance of the worker drops the job
     seconds: dict[str, float] = {}  # each stage on the route adds its own duration
+
+    def envelope(self) -> dict[str, Any]:
+        """What the job's next form takes over from this one."""
+        return {"job": self.job, "query": self.query, "seconds": self.seconds}
 
 
 class Frame(Struct, frozen=True):
     """Where an item's picture lies."""
 
     path: bytes
-    start: int | None = None  # a moment's, in milliseconds
+    start: Whole | None = None  # a moment's, in milliseconds
     position: int | None = None  # of its frame in the file
 
 
@@ -43,12 +54,12 @@ class Decode(Fetch, frozen=True):
 
 class MakePicture(Job, frozen=True):
     frame: Frame
-    side: int
+    side: Positive
 
 
 class MakeClip(Job, frozen=True):
     frame: Frame
-    milliseconds: int
+    milliseconds: Positive
 
 
 class EmbedPixels(Job, frozen=True):
@@ -66,9 +77,9 @@ class Train(Job, frozen=True):
     text: bytes | None
     positives: bytes
     negatives: bytes
-    outside: list[int]  # the positives that are not items of the collection
+    outside: list[Whole]  # the positives that are not items of the collection
     excluded: bytes
-    limit: int
+    limit: Whole
     unwanted: bytes = b""
     within: bytes | None = None
 
@@ -77,12 +88,12 @@ class Select(Job, frozen=True):
     """Asks for the `limit` best items by `vector @ weights + bias`."""
 
     weights: bytes
-    bias: float
+    bias: Finite
     excluded: bytes
-    limit: int
+    limit: Whole
     within: bytes | None = None  # one bit for each item id
-    least: float | None = None  # the lowest score that is wanted
-    sample: int = 0  # also score this many random items
+    least: Finite | None = None  # the lowest score that is wanted
+    sample: Whole = 0  # also score this many random items
 
 
 class Embedded(Job, frozen=True):
@@ -108,6 +119,7 @@ class Selected(Job, frozen=True):
 
 class Failed(Job, frozen=True):
     reason: str
+    cause: Cause = "content"
     again: bool = False  # the server asked to be tried later
 
 
@@ -121,12 +133,20 @@ class Downloaded(Struct, frozen=True, tag=True):
 
 class Cancel(Struct, frozen=True, tag=True):
     job: int
+    query: str = ""
 
 
 class GiveWay(Struct, frozen=True, tag=True):
     """Tells the indexer whether any query is unsettled."""
 
     busy: bool
+
+
+class Usage(Struct, frozen=True):
+    memory: Whole = 0  # resident bytes that no file backs
+    gpu_memory: Whole = 0
+    files: Whole = 0
+    cpu_seconds: Finite = 0
 
 
 class Heartbeat(Struct, frozen=True, tag=True):
@@ -136,6 +156,7 @@ class Heartbeat(Struct, frozen=True, tag=True):
     instance: str
     pid: int
     device: str
+    usage: Usage = Usage()
 
 
 class IndexingProgress(Struct, frozen=True, tag=True):

@@ -1,12 +1,15 @@
 """The bus: each process binds a PULL inbox under its own name, and two of them also publish."""
 
 import logging
-from collections.abc import Iterator
+import socket as inet
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import zmq
 from msgspec import DecodeError
 
+from flyrank_protocol.errors import BadInput, Unavailable
 from flyrank_protocol.messages import Message, decode, encode
 
 Socket = zmq.Socket[bytes]
@@ -24,16 +27,50 @@ def drain(socket: Socket) -> Iterator[Message]:
             yield decode(socket.recv(zmq.NOBLOCK))
         except zmq.Again:
             return
-        except DecodeError as error:
+        except (DecodeError, ValueError, RecursionError) as error:
             log.warning("ignored a malformed message: %s", error)
 
 
-class Bus:
-    """One process's sockets, over `ipc://` in a private folder."""
+class Network(NamedTuple):
+    """Where each process listens, when they share no folder. One that publishes takes two ports."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self._folder = folder
+    addresses: Mapping[str, tuple[str, int]]
+    secret: bytes  # a CURVE key, which they all have
+
+    def callback(self, _domain: str, key: bytes) -> bool:
+        """For ZeroMQ's authenticator. Without one, CURVE encrypts but lets any client in."""
+        return key == zmq.curve_public(self.secret)
+
+    def secure(self, socket: Socket, name: str, *, bind: bool) -> str:
+        """Returns the address for a socket of that name."""
+        process, _, publishes = name.partition(".")
+        if process not in self.addresses:
+            raise BadInput(f"No --peer gives the address of the {process}.")
+        host, port = self.addresses[process]
+        socket.curve_secretkey, socket.curve_publickey = self.secret, zmq.curve_public(self.secret)
+        if bind:
+            socket.curve_server, host = True, inet.gethostbyname(host)
+        else:
+            socket.curve_serverkey = zmq.curve_public(self.secret)
+        # A host that vanishes closes no connection.
+        socket.tcp_keepalive = 1
+        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = socket.tcp_keepalive_cnt = 3
+        socket.tcp_maxrt, socket.reconnect_ivl_max = 30_000, 500
+        return f"tcp://{host}:{port + bool(publishes)}"
+
+
+class Bus:
+    """One process's sockets: over `ipc://` in a private folder, or over TCP with CURVE."""
+
+    def __init__(self, place: Path | Network, name: str) -> None:
+        self._place = place
         self._context: Context = zmq.Context()
+        if isinstance(place, Network):
+            from zmq.auth.thread import ThreadAuthenticator
+
+            self._guard = ThreadAuthenticator(self._context)
+            self._guard.start()
+            self._guard.configure_curve_callback(credentials_provider=place)
         self._outboxes: dict[str, Socket] = {}
         self._publisher: Socket | None = None
         self.inboxes = [self._open(zmq.PULL, name, bind=True)]
@@ -66,6 +103,8 @@ class Bus:
             self._publisher.recv()
 
     def close(self) -> None:
+        if isinstance(self._place, Network):
+            self._guard.stop()
         self._context.destroy()
 
     def _open(self, kind: int, name: str, *, bind: bool) -> Socket:
@@ -73,5 +112,12 @@ class Bus:
         socket.linger = 0
         socket.reconnect_ivl = 20
         socket.hwm = 4096  # above what the gateway ever has in flight
-        (socket.bind if bind else socket.connect)(f"ipc://{self._folder / name}")
+        try:
+            if isinstance(self._place, Network):
+                address = self._place.secure(socket, name, bind=bind)
+            else:
+                address = f"ipc://{self._place / name}"
+            (socket.bind if bind else socket.connect)(address)
+        except (zmq.ZMQError, OSError) as error:
+            raise Unavailable(f"The bus cannot open the socket of the {name} ({error}).") from error
         return socket

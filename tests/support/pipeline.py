@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "flyrank"]
 
@@ -89,7 +90,7 @@ class Client:
     def __init__(self, collection):
         self.collection = Path(collection)
         announcement = json.loads((self.collection / "gateway.json").read_text())
-        self.url, self.token = announcement["url"], announcement["token"]
+        self.url, self.token, self.tcp = (announcement[name] for name in ("url", "token", "tcp"))
 
     @contextmanager
     def open(self, method, path, body=None, headers=None):
@@ -134,6 +135,22 @@ class Client:
 
         return wait_for(finished, "indexing to end")
 
+    def metric(self, name, **labels):
+        """The sum of its series that have these labels."""
+        text = self.request("GET", "/metrics").body.decode()
+        samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    def processes(self):
+        """Those that `serve` runs, by name."""
+        found = {}
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error, ValueError):  # it is ending, or starting
+                found[(words := child.cmdline())[words.index("run") + 1]] = child
+        return found
+
     def worker(self, name):
         return psutil.Process(wait_for(lambda: self.status()["workers"].get(name), name)["pid"])
 
@@ -155,7 +172,7 @@ def serve(collection, *arguments, **options):
         )
 
         def read_log():
-            return os.pread(log.fileno(), 2**20, 0).decode(errors="replace")
+            return os.pread(log.fileno(), 2**28, 0).decode(errors="replace")
 
         try:
             line = process.stdout.readline()

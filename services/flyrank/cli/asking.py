@@ -8,9 +8,11 @@ import msgspec
 
 from flyrank.cli.connecting import connected, report
 from flyrank.cli.querying import Asked, Viewed, check_not_empty, make_query
-from flyrank.cli.terminal import printable, warn
+from flyrank.cli.terminal import warn
 from flyrank.core.runtime.settings import Settings
+from flyrank.core.text import printable
 from flyrank_protocol import api
+from flyrank_protocol.limits import MAX_K
 from flyrank_protocol.times import clock
 
 
@@ -25,7 +27,7 @@ def search(
     null: bool,
 ) -> None:
     matches |= viewed.order != "score"
-    limit, show = k or (api.MAX_K if matches and as_json else 100), "matches" if matches else "all"
+    limit, show = k or (MAX_K if matches and as_json else 100), "matches" if matches else "all"
     query = check_not_empty(make_query(asked, viewed, k=limit, show=show, keep=False))
     with connected(settings, asked) as client:
         if as_json:

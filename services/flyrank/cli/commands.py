@@ -8,12 +8,22 @@ import typer
 from typer import Argument, Option
 
 from flyrank.cli import concept_commands
-from flyrank.cli.options import ALL, INDEXING, QUERYING, AsJson, Encoding, Force, with_settings
+from flyrank.cli.options import (
+    ALL,
+    INDEXING,
+    QUERYING,
+    SERVING,
+    AsJson,
+    Encoding,
+    Force,
+    with_settings,
+)
 from flyrank.cli.querying import Asked, Viewed
 from flyrank.core.runtime.settings import Settings, variable
 from flyrank.indexer.survey import Request
-from flyrank_protocol.api import MAX_K, Show
+from flyrank_protocol.api import Show
 from flyrank_protocol.errors import BadInput
+from flyrank_protocol.limits import MAX_K
 
 app = typer.Typer(
     help="On-the-fly visual search: name or show a thing, and find it in your photos.",
@@ -36,7 +46,7 @@ Column = Annotated[str | None, Option(metavar="NAME", show_default=False)]
 
 
 @app.command()
-@with_settings(*(name for name in ALL if name != "bus"))
+@with_settings(*SERVING)
 def serve(
     settings: Settings,
     folders: Folders = None,
@@ -53,7 +63,7 @@ def serve(
 
 
 @app.command()
-@with_settings("collection", "model", "device", *INDEXING)
+@with_settings("collection", "model", "device", "threads", "gpu_memory", *INDEXING)
 def index(
     settings: Settings,
     folders: Folders = None,
@@ -68,7 +78,7 @@ def index(
 
 
 @app.command()
-@with_settings("collection")
+@with_settings("collection", "threads")
 def forget(settings: Settings, folder: Annotated[Path, Argument(metavar="FOLDER")]) -> None:
     """Remove a folder from the collection, and free its space. The files are not touched."""
     from flyrank.cli import indexing
@@ -77,7 +87,7 @@ def forget(settings: Settings, folder: Annotated[Path, Argument(metavar="FOLDER"
 
 
 @app.command("import")
-@with_settings("collection", "model")
+@with_settings("collection", "model", "threads")
 def import_vectors(
     settings: Settings,
     vectors: Annotated[
@@ -125,7 +135,7 @@ def annotate(
 
 
 @app.command()
-@with_settings("collection")
+@with_settings("collection", "threads")
 def dump(
     settings: Settings,
     output: Annotated[Path, Argument(metavar="FILE.parquet")],
@@ -214,7 +224,7 @@ def run(
     folders: Folders = None,
     exclude: Exclude = None,
     include: Include = None,
-    listener: Annotated[int | None, Option(hidden=True)] = None,
+    listener: Annotated[list[int] | None, Option(hidden=True)] = None,
     private: Annotated[bool, Option("--private", hidden=True)] = False,
 ) -> None:
     """Run one process of the pipeline, for a supervisor of your own."""
@@ -224,3 +234,12 @@ def run(
     from flyrank.cli import running
 
     running.run(settings, service, Request.of(folders, exclude, include), listener, private=private)
+
+
+@app.command()
+@with_settings("collection", "bus", "stuck_seconds")
+def health(settings: Settings, service: Annotated[str, Argument(metavar="SERVICE")]) -> None:
+    """Succeed if a process that `run` started here is at work. For a container's health check."""
+    from flyrank.cli import wiring
+
+    wiring.check_pulse(settings, service)

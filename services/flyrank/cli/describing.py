@@ -5,11 +5,11 @@ from contextlib import closing
 
 import msgspec
 
-from flyrank.cli.terminal import printable
 from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue, Skipped
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime.settings import Settings
+from flyrank.core.text import printable
 from flyrank.indexer import storage
 from flyrank_protocol import api
 
@@ -18,13 +18,18 @@ _MOST_OFFLINE = 10
 
 def status(settings: Settings, *, as_json: bool) -> None:
     from flyrank.core.collection.rows import Follower
-    from flyrank_protocol.client import Client, find_server
+    from flyrank_protocol.client import Client
+    from flyrank_protocol.servers import find_server
 
     storage.upgraded(settings.collection)
     rows = Follower(settings.collection).latest()
     server = find_server(settings.collection)
     with closing(Catalogue(rows.layout)) as catalogue:
-        state = Client(server).status() if server else catalogue.status(rows.manifest, rows.count)
+        state = (
+            Client(lambda: server, 0).status()
+            if server
+            else catalogue.status(rows.manifest, rows.count)
+        )
     if as_json:
         print(msgspec.json.encode(state).decode())
         return
@@ -37,7 +42,8 @@ def status(settings: Settings, *, as_json: bool) -> None:
         ("codes", state.codes),
         *(("folder", folder) for folder in state.folders),
         *(("column", f"{name} ({column_type})") for name, column_type in state.columns.items()),
-        ("server", server.url if server else "not running"),
+        ("server", server.link if server else "not running"),
+        *([("tcp", server.tcp)] if server and server.tcp else []),
         *((name, f"pid {each.pid}, {each.device}") for name, each in sorted(state.workers.items())),
     ]
     if (indexing := state.indexing) and indexing.running:

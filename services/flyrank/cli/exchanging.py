@@ -6,11 +6,11 @@ from pathlib import Path
 from flyrank.cli.describing import counted
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.progress import show_progress
-from flyrank.cli.terminal import printable
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.sheets.sheet import Hints, Sheet
+from flyrank.core.text import printable
 from flyrank.indexer import matching
 from flyrank.indexer.exchange import annotating
 from flyrank.indexer.exchange.importing import Import

@@ -5,13 +5,13 @@ from itertools import islice
 from pathlib import Path
 
 from flyrank.cli.describing import counted, print_offline, print_skipped
-from flyrank.cli.terminal import printable
 from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.models.spec import ModelSpec
-from flyrank.core.runtime.device import check_device, choose_device
+from flyrank.core.runtime.device import check_device, take_device
 from flyrank.core.runtime.settings import Settings
+from flyrank.core.text import printable
 from flyrank.indexer import matching, storage
 from flyrank.indexer.progress import Summary
 from flyrank.indexer.survey import Request, Survey, survey
@@ -68,7 +68,7 @@ def _take_in(
     from flyrank.indexer.indexing import Intake, Model
     from flyrank.indexer.writer import open_writer
 
-    device = choose_device(settings.device)
+    device = take_device(settings, None)
     if found.to_read:
         towers.prepare(spec, device)
     with open_writer(settings.collection) as writer, show_progress("files") as report:

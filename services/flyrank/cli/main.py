@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from flyrank.cli.terminal import printable
+from flyrank.core.text import printable
 from flyrank_protocol.errors import FlyrankError
 
 

@@ -8,12 +8,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from flyrank.core.runtime import capacity
 from flyrank.core.runtime.settings import Settings, variable
 
 ALL = tuple(field.name for field in fields(Settings))
 INDEXING = "sample_seconds", "decode_seconds"
-_SERVING = "host", "port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"
-QUERYING = tuple(name for name in ALL if name not in ("bus", *_SERVING, *INDEXING))
+SERVING = tuple(name for name in ALL if name not in ("bus", "peer"))
+_ONLY_SERVING = (
+    *("host", "port", "tcp_port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"),
+    *("stuck_seconds", "log_format", "log_level"),
+)
+QUERYING = tuple(name for name in SERVING if name not in (*_ONLY_SERVING, *INDEXING))
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Encoding = Annotated[str, Option(help="Of the text file, such as cp1252 or utf-16.")]
@@ -41,6 +46,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         def run(**values: Any) -> None:
             chosen = {name: values.pop(name) for name in names}
             chosen["collection"] = chosen["collection"].expanduser().absolute()
+            capacity.keep_within(chosen.get("threads"))
             made = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
             command(Settings(**chosen), **made, **values)
 

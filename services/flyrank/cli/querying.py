@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -10,8 +9,10 @@ from typer import Argument, Option
 
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, TooLarge
+from flyrank_protocol.examples import read_file
+from flyrank_protocol.limits import MAX_BODY_BYTES
 
-_MOST_UPLOAD_BYTES = api.MAX_BODY_BYTES * 3 // 4 - 2**20  # base64 adds a third
+_MOST_UPLOAD_BYTES = MAX_BODY_BYTES * 3 // 4 - 2**20  # base64 adds a third
 _CROPPED = re.compile(r"(.+)@([\d.]+),([\d.]+),([\d.]+),([\d.]+)", re.DOTALL)
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>|~)\s*(.*)", re.DOTALL)
 _PICTURE = "FILE_OR_URL"
@@ -140,14 +141,10 @@ def _pictures(*sides: list[str]) -> list[list[dict[str, object]]]:
             crop = _crop(corners, found[0])
         if name.lower().startswith(("http://", "https://")):
             return {"url": _text(name), "crop": crop}
-        try:
-            with Path(name).open("rb") as file:
-                image = file.read(room + 1)
-        except OSError as error:
-            raise BadInput(f"The example {name} cannot be read ({error.strerror}).") from error
-        if (room := room - len(image)) < 0:
+        file = read_file(name)
+        if (room := room - len(file.image or b"")) < 0:
             raise TooLarge(f"The examples add up to over {_MOST_UPLOAD_BYTES // 2**20} MB.")
-        return {"image": image, "crop": crop, "title": _text(Path(name).name)}
+        return {"image": file.image, "crop": crop, "title": file.title}
 
     return [[*map(example, side)] for side in sides]
 

@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from flyrank.cli.samples import with_samples
-from flyrank.cli.supervisor import claim_collection, listen, supervise
+from flyrank.cli.supervisor import supervise
+from flyrank.cli.wiring import claim_collection, listen
 from flyrank.core.collection.rows import Follower
 from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
+from flyrank.core.runtime import logs
 from flyrank.core.runtime.device import choose_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer import matching
@@ -24,6 +26,8 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
     # Set outright, because a shell starts background jobs with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    logs.start("supervisor", settings.log_format, settings.log_level)
+    settings.check_provider()
     if samples:
         if request.folders:
             raise BadInput(
@@ -33,13 +37,13 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
         request = request._replace(folders=[locate(folder)])
     with suppress(KeyboardInterrupt):
         device = choose_device(settings.device)
-        with listen(settings) as listener:
+        with listen(settings) as listeners:
             spec = matching.open_for_request(settings, request)
             # Damage is said once here, and not by each process that meets it.
             Follower(settings.collection)
             with claim_collection(settings):
                 _prepare(spec, device)
-                with supervise(settings, listener, request) as supervisor:
+                with supervise(settings, listeners, request) as supervisor:
                     print(f"Search at {supervisor.wait_until_ready().link}", flush=True)
                     while True:
                         supervisor.tend()
@@ -47,9 +51,10 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
 
 @contextmanager
 def private_server(settings: Settings) -> Iterator[Announcement]:
+    settings.check_provider()
     _prepare(matching.open_existing(settings).model, choose_device(settings.device))
-    settings = replace(settings, host="127.0.0.1", port=0, fetchers=1)
-    with listen(settings) as listener, supervise(settings, listener, None) as supervisor:
+    settings = replace(settings, host="127.0.0.1", port=0, fetchers=1, log_level="warning")
+    with listen(settings) as listeners, supervise(settings, listeners, None) as supervisor:
         announcement = supervisor.wait_until_ready()
         done = threading.Event()
 

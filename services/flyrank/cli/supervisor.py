@@ -1,64 +1,34 @@
-"""Starts the processes, replaces any that dies, and ends them all."""
+"""Starts the processes, replaces any that dies or freezes, and ends them all."""
 
-import errno
 import logging
 import os
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NoReturn
 
-from flyrank.core import files
-from flyrank.core.collection.manifest import Layout
+from flyrank.cli.wiring import short_temporary_folder
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Announcement
-from flyrank_protocol.client import find_server
-from flyrank_protocol.errors import BadInput, Unavailable
+from flyrank_protocol.errors import Unavailable
+from flyrank_protocol.servers import find_server
 
 REFUSED = 78  # a child's exit code for a fault that it has explained, and that is no bug
 
 _POLL_SECONDS = 0.05
 _STEADY_SECONDS = 10  # a process that lived this long is replaced at once
 _MOST_FALSE_STARTS = 3
+_FROZEN_SECONDS = 3  # a profiler stops a process for less
 
 log = logging.getLogger(__name__)
-
-
-def listen(settings: Settings) -> socket.socket:
-    host, port = settings.host, settings.port
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024)
-    except (OSError, TypeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise Unavailable(
-                f"Port {port} on {host} is in use: choose another with --port (0 picks one)."
-            ) from error
-        raise BadInput(f"Port {port} on {host} cannot be listened on ({error}).") from error
-
-
-def short_temporary_folder() -> str:
-    """A socket's whole path must fit in about 100 bytes."""
-    usual = tempfile.gettempdir()
-    return usual if len(os.fsencode(usual)) <= 55 else "/tmp"
-
-
-def claim_collection(settings: Settings) -> BinaryIO:
-    """One public server a collection, since there is one `gateway.json`."""
-
-    def taken() -> NoReturn:
-        server = find_server(settings.collection)
-        where = f" at {server.url}" if server else ""
-        raise Unavailable(f"The collection in {settings.collection} is already served{where}.")
-
-    return files.lock(Layout(settings.collection).serve_lock, taken)
 
 
 @dataclass
@@ -68,6 +38,16 @@ class _Child:
     process: subprocess.Popen[bytes] | None = None
     since: float = 0  # when it started, or while it is down, when it may
     early_deaths: int = 0
+    seen_running: float = 0
+
+    def is_frozen(self) -> bool:
+        assert self.process
+        with suppress(ChildProcessError):  # it has just ended
+            stopped = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            if sys.platform == "linux" and os.waitid(os.P_PID, self.process.pid, stopped):
+                return time.monotonic() - self.seen_running > _FROZEN_SECONDS
+        self.seen_running = time.monotonic()
+        return False
 
 
 class Supervisor:
@@ -88,11 +68,13 @@ class Supervisor:
         for name, child in self._children.items():
             if child.process and (code := child.process.poll()) is not None:
                 self._bury(name, child, code)
+            elif child.process and child.is_frozen():
+                self._bury(name, child, -signal.SIGSTOP)
             if child.process is None and time.monotonic() >= child.since:
                 arguments = ["run", name, *child.arguments]
                 environment = self._settings.as_environment()
                 child.process = children.spawn("flyrank", arguments, environment, child.descriptors)
-                child.since = time.monotonic()
+                child.since = child.seen_running = time.monotonic()
         time.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
@@ -110,7 +92,8 @@ class Supervisor:
         children.end(child.process)
         early = time.monotonic() - child.since < _STEADY_SECONDS or not self._ready
         child.process, child.early_deaths = None, child.early_deaths + 1 if early else 0
-        cause = f"signal {-code}" if code < 0 else f"exit code {code}"
+        hangs = {-signal.SIGSTOP: "frozen", -signal.SIGALRM: "stuck for --stuck-seconds"}
+        cause = hangs.get(code, f"signal {-code}" if code < 0 else f"exit code {code}")
         if code == REFUSED and (note := self._settings.bus / f"{name}.refusal").exists():
             cause = note.read_text().rstrip(".")
         if not self._ready and (code == REFUSED or child.early_deaths == _MOST_FALSE_STARTS):
@@ -121,12 +104,13 @@ class Supervisor:
 
 @contextmanager
 def supervise(
-    settings: Settings, listener: socket.socket, request: Request | None
+    settings: Settings, listeners: list[socket.socket], request: Request | None
 ) -> Iterator[Supervisor]:
     """With no request, a private server: no indexer, and no trace in the collection."""
     with tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus:
-        # The listener is held here, so that a new gateway has the same port and loses no client.
-        gateway = _Child(["--listener", str(listener.fileno())], (listener.fileno(),))
+        # The listeners are held here, so that a new gateway has the same ports and loses no client.
+        descriptors = tuple(each.fileno() for each in listeners)
+        gateway = _Child([f"--listener={each}" for each in descriptors], descriptors)
         plan = {name: _Child([]) for name in settings.workers} | {"gateway": gateway}
         if request is None:
             gateway.arguments.append("--private")

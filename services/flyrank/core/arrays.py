@@ -20,6 +20,12 @@ def integers(data: bytes) -> Integers:
     return np.frombuffer(data, np.int64)
 
 
+def count_vectors(data: bytes, dimension: int) -> int | None:
+    """None unless it holds whole vectors of numbers that no product can overflow with."""
+    count, rest = divmod(len(data), 4 * dimension)
+    return None if rest or not np.abs(floats(data)).max(initial=0) < 1e12 else count
+
+
 def pack_bits(mask: Mask) -> bytes:
     return np.packbits(mask).tobytes()
 

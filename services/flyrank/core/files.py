@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -20,6 +20,17 @@ def make_durable(file: BinaryIO) -> None:
 def replace(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def create_once(path: Path, content: bytes) -> None:
+    """Of several that try at once, on whatever hosts, the first one's content stays."""
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.draft")
+    try:
+        replace(draft, content)
+        with suppress(FileExistsError):
+            os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from flyrank.core.runtime.capacity import spare_bytes
+
 _HEADROOM = 2**26
 _PASS_SECONDS = 30
 _SLICE = 2**26
@@ -83,17 +85,10 @@ class Resident:
             time.sleep(_PASS_SECONDS)
 
     def _touch(self) -> None:
-        room = _spare_bytes() // 2
+        room = spare_bytes() // 2
         for array in self.arrays:
             if (room := room - array.nbytes) < 0:
                 return
             content = array.reshape(-1).view(np.uint8)
             for start in range(0, len(content), _SLICE):
                 content[start : start + _SLICE : mmap.PAGESIZE].max()
-
-
-def _spare_bytes() -> int:
-    """What could hold cached files, those that are cached now included."""
-    if (info := Path("/proc/meminfo")).exists():
-        return int(info.read_text().partition("MemAvailable:")[2].split()[0]) * 1024
-    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2

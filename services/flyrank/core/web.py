@@ -1,14 +1,27 @@
 """What the provider's client and the downloads both need from HTTP."""
 
+import io
 import time
 from email.utils import parsedate_to_datetime
 
 from aiohttp import ClientResponse
+from yarl import URL
 
 from flyrank_protocol.errors import Unusable
 
 DOWNLOAD_SECONDS = 20
+URL_CHARACTERS = 8192
 _DEFAULT_RETRY_SECONDS = 5.0
+
+
+def address(text: str) -> URL | None:
+    """None unless it is an http or https address of a sane length."""
+    try:
+        url = URL(text[: URL_CHARACTERS + 1])
+        sound = url.scheme in ("http", "https") and url.host and len(text) <= URL_CHARACTERS
+    except (ValueError, IndexError):
+        return None
+    return url if sound else None
 
 
 def retry_after(response: ClientResponse) -> float | None:
@@ -24,9 +37,9 @@ def retry_after(response: ClientResponse) -> float | None:
 
 async def read_body(response: ClientResponse, most_bytes: int) -> bytes:
     """Counted as it arrives: Content-Length may lie, and precedes decompression."""
-    body = bytearray()
+    body = io.BytesIO()
     async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > most_bytes:
-            raise Unusable(f"larger than the limit of {most_bytes // 2**20} MB")
-    return bytes(body)
+        body.write(chunk)
+        if max(body.tell(), response.content_length or 0) > most_bytes:
+            raise Unusable(f"larger than the limit of {most_bytes // 2**20} MB", cause="size")
+    return body.getvalue()

@@ -1,9 +1,11 @@
+import math
+
 import numpy as np
 
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.models import towers
 from flyrank.core.models.tokenizer import Tokenizer
-from flyrank.core.runtime.device import choose_device
+from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank_protocol.messages import Embedded, EmbedPixels, EmbedText
@@ -18,7 +20,7 @@ class Featurizer(Service[Embed]):
         if spec is None:
             return  # the gateway refuses text and images for such a collection
         self.accepts = EmbedText, EmbedPixels
-        device = choose_device(settings.device)
+        device = take_device(settings, "featurizer")
         self._shape = towers.blank_input(spec, "image").shape
         self._tokenizer = Tokenizer(towers.prepare(spec, device), spec.text_length)
         self._text = towers.load_tower(spec, "text", device)
@@ -30,9 +32,14 @@ class Featurizer(Service[Embed]):
         return self._image.device if self.accepts else "cpu"
 
     def choose(self, waiting: list[Embed]) -> list[Embed]:
-        """Text first: a query shows nothing until it has its text."""
-        texts: list[Embed] = [job for job in waiting if isinstance(job, EmbedText)]
-        return texts[: self._text.batch] or waiting[: self._image.batch]
+        """Whoever's turn it is decides whether the batch is of texts or of pictures."""
+        kind = type(waiting[0])
+        tower = self._text if kind is EmbedText else self._image
+        return [job for job in waiting if isinstance(job, kind)][: tower.batch]
+
+    def fault(self, job: Embed) -> str | None:
+        sound = isinstance(job, EmbedText) or len(job.pixels) == math.prod(self._shape)
+        return None if sound else "its pixels are not of the model's size"
 
     def handle(self, jobs: list[Embed]) -> None:
         with timed("featurize", *jobs):
@@ -45,4 +52,4 @@ class Featurizer(Service[Embed]):
                 vectors, cuts = list(self._image(pictures)), (False,) * len(jobs)
         for job, vector, cut in zip(jobs, vectors, cuts, strict=True):
             jpeg = job.jpeg if isinstance(job, EmbedPixels) else None
-            self._send(Embedded(vector.tobytes(), cut, jpeg, job=job.job, seconds=job.seconds))
+            self._send(Embedded(vector.tobytes(), cut, jpeg, **job.envelope()))

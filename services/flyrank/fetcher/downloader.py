@@ -13,7 +13,7 @@ MAX_DOWNLOAD_BYTES = 128 * 2**20
 
 class Refused(Unusable):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
-        super().__init__(f"the server answered with HTTP {response.status}")
+        super().__init__(f"the server answered with HTTP {response.status}", cause="refused")
         self.retry_after = web.retry_after(response) if response.status in (429, 503) else None
 
 
@@ -41,10 +41,12 @@ class Downloader:
                     raise Refused(response)
                 return await web.read_body(response, MAX_DOWNLOAD_BYTES)
         except TimeoutError as error:
-            raise Unusable(f"the download took over {web.DOWNLOAD_SECONDS} s") from error
+            raise Unusable(
+                f"the download took over {web.DOWNLOAD_SECONDS} s", cause="timeout"
+            ) from error
         except aiohttp.TooManyRedirects as error:
-            raise Unusable("too many redirects") from error
-        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, ValueError) as error:
-            raise Unusable("not a valid http or https address") from error
+            raise Unusable("too many redirects", cause="refused") from error
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, ValueError, IndexError) as error:
+            raise Unusable("not a valid http or https address", cause="address") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise Unusable(f"the download failed ({error})") from error
+            raise Unusable(f"the download failed ({error})", cause="network") from error

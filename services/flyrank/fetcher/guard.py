@@ -45,7 +45,7 @@ class Guard(ThreadedResolver):
 
     def check_url(self, url: URL) -> None:
         if url.scheme not in ("http", "https") or not url.raw_host:
-            raise Unusable("not an http or https address")
+            raise Unusable("not an http or https address", cause="address")
         try:
             address = ip_address(url.raw_host)
         except ValueError:
@@ -54,4 +54,5 @@ class Guard(ThreadedResolver):
 
     def _check(self, host: str, address: IPv4Address | IPv6Address) -> None:
         if host.lower() not in self._allowed and not is_public(address):
-            raise Unusable(f"{host} is not a public address, and --allow-host does not name it")
+            reason = f"{host} is not a public address, and --allow-host does not name it"
+            raise Unusable(reason, cause="address")

@@ -18,8 +18,8 @@ _MOST_FOR_SHOWING = 1400  # so that a camera's JPEG is still decoded at half its
 
 def example(image: bytes | Frame, crop: Crop | None, spec: ModelSpec) -> Picture:
     if crop is None:
-        assert isinstance(image, bytes)  # a whole item has its vector
-        return photos.for_model(io.BytesIO(image), spec)
+        with _opened(image) if isinstance(image, Frame) else io.BytesIO(image) as file:
+            return photos.for_model(file, spec)
     left, top, right, bottom = crop
     side = round(min(2 * spec.image_size / min(right - left, bottom - top), _MOST_FOR_A_CROP))
     if isinstance(image, Frame):
@@ -32,7 +32,8 @@ def jpeg(frame: Frame, side: int) -> bytes:
 
 
 def clip(frame: Frame, milliseconds: int) -> bytes:
-    assert frame.start is not None
+    if frame.start is None:
+        raise Unusable("not a moment of a video")
     formats.require("av")
     from flyrank.core.media.video import clips
 

@@ -1,15 +1,20 @@
 import asyncio
+import logging
+import os
 import threading
-from collections.abc import Coroutine
+import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime import logs
+from flyrank.core.runtime.capacity import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, end_on_bug, timed
 from flyrank.fetcher import pictures
 from flyrank.fetcher.downloader import Downloader, Refused
+from flyrank_protocol.api import has_area
 from flyrank_protocol.errors import Unusable
 from flyrank_protocol.messages import (
     Decode,
@@ -29,6 +34,8 @@ T = TypeVar("T")
 
 _KEPT_SIDE = 800  # enough to crop an example later, or to embed it with another model
 
+log = logging.getLogger(__name__)
+
 
 class Fetcher(Service[Work]):
     """Downloads on an event loop, many at once, and decodes on a few threads."""
@@ -39,6 +46,8 @@ class Fetcher(Service[Work]):
         self._send = send
         self._spec = Layout(settings.collection).read_manifest().model
         self._decoders = ThreadPoolExecutor(max(cores() // settings.fetchers, 2))
+        self._decode_seconds = settings.decode_seconds
+        self._decoding: dict[int, tuple[float, str]] = {}  # since when and for whom, by thread
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -46,6 +55,22 @@ class Fetcher(Service[Work]):
             return Downloader(settings)
 
         self._downloader = self._start(make_downloader()).result()
+
+    def fault(self, job: Work) -> str | None:
+        frame = getattr(job, "frame", None) or getattr(job, "image", None)
+        if isinstance(frame, Frame) and b"\0" in frame.path:
+            return "its path is no path"
+        if isinstance(job, Fetch) and not (self._spec and has_area(job.crop)):
+            return "it needs a model, and a crop with some area"
+        return None
+
+    def tick(self) -> None:
+        """A thread cannot be stopped. The gateway finds out which picture it was."""
+        for since, query in list(self._decoding.values()):
+            if time.monotonic() - since > self._decode_seconds:
+                with logs.about(query):
+                    log.error("stopping, because a picture has hung its decoder")
+                os._exit(1)
 
     def handle(self, jobs: list[Work]) -> None:
         for job in jobs:
@@ -56,16 +81,26 @@ class Fetcher(Service[Work]):
         future.add_done_callback(lambda done: done.exception() and end_on_bug(done.exception()))
         return future
 
+    async def _on_a_thread(self, work: Callable[..., None], job: Work, *more: object) -> None:
+        def watched() -> None:
+            self._decoding[threading.get_ident()] = time.monotonic(), job.query
+            try:
+                work(job, *more)
+            finally:
+                del self._decoding[threading.get_ident()]
+
+        await self._loop.run_in_executor(self._decoders, watched)
+
     async def _answer(self, job: Work) -> None:
         try:
             if isinstance(job, MakePicture | MakeClip):
-                await self._loop.run_in_executor(self._decoders, self._make, job)
+                await self._on_a_thread(self._make, job)
             else:
                 data = job.image if isinstance(job, Decode) else await self._download(job)
-                await self._loop.run_in_executor(self._decoders, self._decode, job, data)
+                await self._on_a_thread(self._decode, job, data)
         except Unusable as error:
             again = isinstance(error, Refused) and error.retry_after is not None
-            self._send(Failed(job=job.job, seconds=job.seconds, reason=str(error), again=again))
+            self._send(Failed(str(error), error.cause, again, **job.envelope()))
 
     async def _download(self, job: Download) -> bytes:
         data, retry_after = b"", None
@@ -85,7 +120,7 @@ class Fetcher(Service[Work]):
             picture = pictures.example(image, job.crop, self._spec)
             pixels = picture.model_pixels(self._spec)
             jpeg = picture.jpeg(_KEPT_SIDE) if job.keep else None
-        self._send(EmbedPixels(pixels, jpeg, job=job.job, seconds=job.seconds))
+        self._send(EmbedPixels(pixels, jpeg, **job.envelope()))
 
     def _make(self, job: MakePicture | MakeClip) -> None:
         with timed("clip" if isinstance(job, MakeClip) else "thumbnail", job):
@@ -93,4 +128,4 @@ class Fetcher(Service[Work]):
                 content = pictures.clip(job.frame, job.milliseconds)
             else:
                 content = pictures.jpeg(job.frame, job.side)
-        self._send(Made(content, job=job.job, seconds=job.seconds))
+        self._send(Made(content, **job.envelope()))

@@ -6,6 +6,7 @@ import secrets
 from pathlib import Path
 
 from flyrank.core import files
+from flyrank.core.runtime import logs
 
 
 class Access:
@@ -16,6 +17,7 @@ class Access:
         if not self.token:
             self.token = secrets.token_urlsafe(24)
             files.replace(path, self.token.encode())
+        logs.conceal(self.token)
         self._key = hashlib.sha256(self.token.encode()).digest()
 
     def sign(self, subject: int | str) -> str:
@@ -23,9 +25,8 @@ class Access:
         text = str(subject).encode(errors="replace")
         return hashlib.blake2b(text, key=self._key, digest_size=16).hexdigest()
 
-    def admits(self, authorization: str) -> bool:
-        scheme, _, token = authorization.partition(" ")
-        return scheme.lower() == "bearer" and _equal(token.strip(), self.token)
+    def admits(self, token: str) -> bool:
+        return _equal(token, self.token)
 
     def admits_to(self, subject: str, signature: str) -> bool:
         return _equal(signature, self.sign(subject))

@@ -1,11 +1,11 @@
 from typing import NamedTuple
 
-from flyrank.gateway.commons import Commons
 from flyrank.gateway.examples import Examples
 from flyrank.gateway.filters import Filters
+from flyrank.gateway.finding import Finder
 from flyrank.gateway.keeping import Concepts
 from flyrank.gateway.library import Library
-from flyrank.gateway.permits import Hosts
+from flyrank.gateway.room import Room
 from flyrank.gateway.workers import Workers
 
 
@@ -14,8 +14,8 @@ class Backend(NamedTuple):
 
     library: Library
     workers: Workers
-    hosts: Hosts
-    provider: Commons
+    room: Room
+    finder: Finder
     examples: Examples
     filters: Filters
     concepts: Concepts

@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
-from yarl import URL
 
-from flyrank.core import files
+from flyrank.core import files, web
 from flyrank.core.arrays import unit
 from flyrank.core.concepts.records import Identity, Label
 from flyrank.gateway.library import Library
 from flyrank.gateway.permits import Host, Hosts
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, NotFound
-from flyrank_protocol.messages import Decode, Download
+from flyrank_protocol.limits import MAX_EXAMPLES
+from flyrank_protocol.messages import Decode, Download, Frame
 
-_URL_CHARACTERS = 8192
 NO_MODEL = (
     "This collection's vectors were imported without --model, "
     "so it takes items and vectors, but no text or images."
@@ -35,6 +34,7 @@ class Source(NamedTuple):
     host: Host | None = None
     item: int | None = None
     fault: str | None = None
+    found_as: object = None  # what the provider's cache knows it by
 
 
 Sources = dict[str, Source]  # by a key that depends only on the content
@@ -70,8 +70,8 @@ class Examples:
                 source = after.get(key, source)
                 after[key] = source._replace(label=replace(source.label, positive=positive))
         ticks = sum(each.label.positive for each in after.values())
-        if max(ticks, len(after) - ticks) > api.MAX_EXAMPLES:
-            raise BadInput(f"A query takes up to {api.MAX_EXAMPLES:,} examples of each kind.")
+        if max(ticks, len(after) - ticks) > MAX_EXAMPLES:
+            raise BadInput(f"A query takes up to {MAX_EXAMPLES:,} examples of each kind.")
         return after
 
     def of_items(self, items: list[int]) -> dict[int, Source]:
@@ -94,7 +94,10 @@ class Examples:
             crop = label.crop if label.vector is None else None
             return Source(label, name, request=Decode(label.picture, crop=crop))
         if label.url is not None:
-            host = self._hosts.of(_web_address(label.url, name))
+            if not (address := web.address(label.url)):
+                limit = f"of up to {web.URL_CHARACTERS} characters"
+                raise BadInput(f"The url in {name} is not an http(s) address {limit}.")
+            host = self._hosts.of(address)
             return Source(label, label.url, request=Download(label.url, crop=label.crop), host=host)
         if item is None or label.crop is None:
             raise NotFound(f"The picture of {name} is not in this collection.")
@@ -134,6 +137,8 @@ class Examples:
             crop = tuple(corners.reshape(-1).tolist())
             item = self._library.catalogue.item_at(*label.item) if label.item else None
         part = replace(label, key=key, crop=crop, model=None, vector=None)
+        if isinstance(whole.request, Decode) and isinstance(whole.request.image, Frame):
+            return Source(part, name, request=replace(whole.request, crop=crop))
         return await self.fetched(part, name, item)
 
 
@@ -157,18 +162,8 @@ def _unit_vector(numbers: list[float], dimension: int, name: str) -> bytes:
         raise BadInput(
             f"The vector in {name} has {len(vector)} numbers, not the model's {dimension}."
         )
+    if not np.isfinite(vector).all():
+        raise BadInput(f"The vector in {name} has numbers that are NaN or infinite.")
     if not vector.any():
         raise BadInput(f"The vector in {name} is all zeros, so it has no direction.")
     return unit(vector).tobytes()
-
-
-def _web_address(text: str, name: str) -> URL:
-    try:
-        url = URL(text)
-        if url.scheme in ("http", "https") and url.host and len(text) <= _URL_CHARACTERS:
-            return url
-    except ValueError:
-        pass
-    raise BadInput(
-        f"The url in {name} is not an http(s) address of up to {_URL_CHARACTERS} characters."
-    )

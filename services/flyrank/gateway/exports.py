@@ -6,7 +6,7 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Literal
 
 import msgspec
@@ -49,7 +49,7 @@ class Export:
         limit = limit or (answer.query.k if view.show == "all" else 2**62)
         return cls(library, await answer.listing(view), limit, answer, (await answer.cut()).score)
 
-    async def chunks(self, kind: Format) -> AsyncIterator[bytes]:
+    async def chunks(self, kind: Format) -> AsyncGenerator[bytes]:
         if kind == "zip":
             async for chunk in self._archive():
                 yield chunk

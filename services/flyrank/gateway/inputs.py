@@ -1,9 +1,11 @@
 """What a query learns from: its text and examples, on their way to becoming vectors."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,16 +15,18 @@ from flyrank.core.arrays import Integers
 from flyrank.core.concepts.records import Label
 from flyrank.gateway import metrics
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.examples import Source, Sources, url_label
-from flyrank.gateway.workers import Later
+from flyrank.gateway.examples import Source, Sources
+from flyrank.gateway.permits import Later
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
-from flyrank_protocol.messages import Download, Embedded, EmbedText, Train
+from flyrank_protocol.messages import Embedded, EmbedText, Train
 
 T = TypeVar("T")
 
 _PICTURES_AT_ONCE = 16  # for each query, so that a heavy one leaves room for the others
 _LATE = "not ready within the budget"
+
+log = logging.getLogger(__name__)
 
 
 class Marks(NamedTuple):
@@ -52,6 +56,7 @@ class Inputs:
         self._backend, self._on_progress, self._keep_pictures = backend, on_progress, keep_pictures
         self._slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
         self._query = api.Query()
+        self._again = False
         self._given: Sources = {}
         self._words: dict[str, asyncio.Task[Embedded]] = {}
         self._search: asyncio.Task[None] | None = None
@@ -64,7 +69,7 @@ class Inputs:
     def change(self, query: api.Query, given: Sources) -> None:
         # Sending the same query again asks for another try at whatever failed. Other changes do
         # not, or every click would wait for the same dead link.
-        again = (query, given) == (self._query, self._given)
+        again = self._again = (query, given) == (self._query, self._given)
         before, self._query = self._query, query
         self.seconds.clear()
         words = dict.fromkeys(filter(None, [query.text, *query.unwanted]))
@@ -91,11 +96,13 @@ class Inputs:
 
     def give_up(self) -> None:
         """Stop waiting for examples. The next change tries them again."""
+        metrics.FAILED_EXAMPLES.labels("budget").inc(
+            sum(not t.done() for t in self._pictures.values())
+        )
         _cancel(self._search, *self._pictures.values())
 
     def close(self) -> None:
-        _cancel(*self._words.values())
-        self.give_up()
+        _cancel(*self._words.values(), self._search, *self._pictures.values())
 
     def progress(self) -> Progress:
         ready: list[tuple[Source, bytes]] = []
@@ -206,7 +213,7 @@ class Inputs:
         if faults and all(faults):
             reason = f"none of its images could be used: {faults[0]}"
         if reason:
-            provider = self._backend.provider.name
+            provider = self._backend.finder.name
             notes.append(
                 f"{provider} gave no examples ({reason}), so the ranking has none of them."
             )
@@ -227,28 +234,35 @@ class Inputs:
         return embedded
 
     async def _embed_picture(self, source: Source) -> Embedded:
-        assert source.request
-        request, ask = replace(source.request, keep=self._keep_pictures), self._backend.workers.ask
-        with metrics.FAILED_EXAMPLES.count_exceptions(FlyrankError):
-            async with self._slots:
-                try:
-                    embedded = await ask(request, Embedded, source.host)
-                except Later:  # the host's next permit comes after the pause that it asked for
-                    embedded = await ask(request, Embedded, source.host)
+        try:
+            if source.found_as:
+                fetch = partial(self._fetch, source, keep=True)
+                embedded = await self._backend.finder.embedded(source, fetch, again=self._again)
+            else:
+                embedded = await self._fetch(source, keep=self._keep_pictures)
+        except FlyrankError as error:
+            metrics.FAILED_EXAMPLES.labels(error.cause).inc()
+            log.info("an example failed", extra={"facts": {"reason": error.cause}})
+            raise
         self.seconds.update(embedded.seconds)
         return embedded
+
+    async def _fetch(self, source: Source, *, keep: bool) -> Embedded:
+        assert source.request
+        request, ask = replace(source.request, keep=keep), self._backend.workers.ask
+        async with self._slots:
+            try:
+                return await ask(request, Embedded, source.host)
+            except Later:  # the host's next permit comes after the pause that it asked for
+                return await ask(request, Embedded, source.host)
 
     async def _find(self, text: str) -> None:
         started = time.perf_counter()
         try:
-            images = await self._backend.provider.search(text)
+            self.found = await self._backend.finder.find(text)
         finally:
             metrics.observe(took := {"provider": time.perf_counter() - started})
             self.seconds.update(took)
-        # Under Wikimedia's rules whatever host they name, since it has moved them before.
-        host = self._backend.hosts.wikimedia
-        found = (Source(url_label(*e), e.url, request=Download(e.url), host=host) for e in images)
-        self.found = {source.label.key: source for source in found}
         self.want(self._given)
 
 

@@ -17,7 +17,7 @@ from flyrank.core.collection.rows import Follower
 from flyrank.core.concepts.records import Identity
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
-from flyrank.gateway.thumbnails import Thumbnails
+from flyrank.gateway.shelf import Shelf
 from flyrank.gateway.workers import Workers
 from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound, Unusable
@@ -26,6 +26,7 @@ from flyrank_protocol.messages import Frame, Made, MakeClip, MakePicture
 T = TypeVar("T")
 
 UNNAMED = "unnamed:"
+_JPEG_END = b"\xff\xd9"
 _PREVIEW_SIDE = 2048
 _CLIP_MILLISECONDS = 6000
 _KEPT_CLIPS = 8  # a player asks for one in several ranges
@@ -37,7 +38,7 @@ class Library:
         self.latest = Follower(settings.collection).latest
         layout = Layout(settings.collection)
         self.catalogue = Catalogue(layout)
-        self._thumbnails = Thumbnails(layout, settings.thumbnail_megabytes * 10**6)
+        self._thumbnails = Shelf(layout.thumbnails, settings.thumbnail_megabytes * 10**6)
         self.sign = access.sign
         self._clips: dict[int, bytes] = {}
         self._workers = workers
@@ -125,14 +126,15 @@ class Library:
 
     async def thumbnail(self, item: int) -> bytes:
         self._place(item)
-        if jpeg := await asyncio.to_thread(self._thumbnails.get, item):
+        path = self.catalogue.layout.thumbnail(item)
+        if (jpeg := await asyncio.to_thread(self._thumbnails.get, path)).endswith(_JPEG_END):
             return jpeg
         async with self._thumbnail_slots:
             file = await self.file(item)
             job = MakePicture(self._frame(item, file), api.THUMBNAIL_SIDE)
             jpeg = await self._make(item, "thumbnail", job)
         if file.as_indexed:
-            await asyncio.to_thread(self._thumbnails.put, item, jpeg)
+            await asyncio.to_thread(self._thumbnails.put, path, jpeg)
         return jpeg
 
     async def preview(self, item: int) -> bytes:

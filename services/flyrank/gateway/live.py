@@ -1,10 +1,11 @@
 """One open query: it re-ranks whenever its inputs move, and keeps only the newest ranking."""
 
 import asyncio
+import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from msgspec import UNSET
@@ -16,12 +17,13 @@ from flyrank.gateway.answer import Answer, View
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.inputs import Inputs, Progress
 from flyrank.gateway.ranked import Ranked
+from flyrank.gateway.room import Claim
 from flyrank.gateway.teaching import EMPTY, Teaching
 from flyrank_protocol import api
 from flyrank_protocol.errors import (
     BadInput,
     FlyrankError,
-    NotFound,
+    NoQuery,
     StaleRevision,
     Unavailable,
     from_code,
@@ -29,6 +31,10 @@ from flyrank_protocol.errors import (
 from flyrank_protocol.messages import Select, Selected, Train
 
 T = TypeVar("T")
+
+_KEEP_ALIVE_SECONDS = 15
+
+log = logging.getLogger(__name__)
 
 
 class LiveQuery:
@@ -48,11 +54,13 @@ class LiveQuery:
         self._running: list[asyncio.Task[None] | asyncio.TimerHandle] = []
         self._answer: Answer | None = None
         self._paged = False
+        self._claim = Claim(backend.room)
 
     async def open(self, query: api.Query) -> None:
         started = time.perf_counter()
         await self.teaching.open(query)
-        self._next_revision(started)
+        if not self.closed:
+            self._next_revision(started)
 
     async def change(self, change: api.QueryChange) -> None:
         # Someone who edits a concept passes through states with nothing to look for.
@@ -78,8 +86,19 @@ class LiveQuery:
         self.closed = True
         self._stop()
         self.inputs.close()
+        self._claim.close()
         self._on_busy(self.id, False)
         self._announce()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """It does not expire meanwhile."""
+        self.readers += 1
+        try:
+            yield
+        finally:
+            self.readers -= 1
+            self.last_used = time.monotonic()
 
     def follow_collection(self) -> None:
         if self._outdated():
@@ -95,20 +114,31 @@ class LiveQuery:
             self.id, self.revision, False, [], unused, {}, progress.notes, None, concept
         )
 
-    async def news(self) -> None:
-        await self._news.wait()
+    async def rankings(self) -> AsyncGenerator[api.Ranking | None]:
+        """The newest, whenever there is another, and None now and then while there is not."""
+        sent = None
+        with self.in_use():
+            while not self.closed:
+                if self.ranking and self.ranking is not sent:
+                    yield (sent := self.ranking)
+                    continue
+                try:
+                    async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
+                        await self._news.wait()
+                except TimeoutError:
+                    yield None
 
     async def settled(self, revision: int) -> api.Ranking:
         while True:
             if self.closed:
-                raise NotFound("The query was closed.")
+                raise NoQuery("The query was closed.")
             if revision != self.revision:
                 raise StaleRevision(f"The query is at revision {self.revision}, not {revision}.")
             if self.ranking and self.ranking.error:
                 raise from_code(self.ranking.error.code, self.ranking.error.message)
             if self.ranking and self.ranking.settled:
                 return self.ranking
-            await self.news()
+            await self._news.wait()
 
     async def answer(self, revision: int | None, *, paging: bool = False) -> Answer:
         """Once pages have been served, the order stays until the query itself changes."""
@@ -135,6 +165,7 @@ class LiveQuery:
         self.revision, self.ranking, self._paged = self.revision + 1, None, False
         query, sources, *_ = self.teaching.told
         self.inputs.change(query, sources)
+        self._claim.hold(self.teaching.size())
         self._on_busy(self.id, True)
         task = asyncio.create_task(self._follow(started))
         task.add_done_callback(lambda done: done.cancelled() or end_on_bug(done.exception()))
@@ -152,6 +183,9 @@ class LiveQuery:
             try:
                 await self._rank(started, milestones)
             except FlyrankError as error:
+                if not (self.ranking and self.ranking.error):
+                    metrics.FAILED_QUERIES.labels(error.code).inc()
+                    self._log("failed", reason=error.code)
                 failed = self.inputs.progress()._replace(complete=True, error=error)
                 self._publish(failed, [], None, milestones)
             if self.inputs.has_pictures and self.teaching.keeper.concept:
@@ -180,6 +214,9 @@ class LiveQuery:
             if stage not in milestones:
                 milestones[stage] = time.perf_counter() - started
                 metrics.observe({stage: milestones[stage]})
+                if stage == "settled":
+                    used, failed = progress.examples.used, len(progress.examples.failed)
+                    self._log(stage, seconds=round(milestones[stage], 4), used=used, failed=failed)
         if not self._paged:
             self._answer = answer
             self._publish(progress, results, matches, milestones)
@@ -220,7 +257,7 @@ class LiveQuery:
                 examples=progress.examples,
                 seconds={stage: round(duration, 6) for stage, duration in seconds.items()},
                 notes=[*self.teaching.told.notes, *progress.notes],
-                error=api.Problem(error.code, str(error)) if (error := progress.error) else None,
+                error=api.Problem.of(progress.error) if progress.error else None,
                 concept=self.teaching.keeper.concept,
                 matches=matches,
             ),
@@ -229,6 +266,9 @@ class LiveQuery:
             self.ranking = before
         self._on_busy(self.id, not progress.complete)
         self._announce()
+
+    def _log(self, event: str, **facts: object) -> None:
+        log.info(event, extra={"facts": {"revision": self.revision, **facts}})
 
     def _announce(self) -> None:
         self._news.set()

@@ -10,10 +10,14 @@ from yarl import URL
 
 from flyrank_protocol.errors import Unusable
 
-_LONGEST_WAIT = 10.0  # for a Retry-After; past it, failing at once is kinder
+
+class Later(Unusable):
+    """The server that was asked wants another try later."""
 
 
 class Host:
+    LONGEST_WAIT = 10.0  # for a Retry-After; past it, failing at once is kinder
+
     def __init__(self, connections: int, bits_per_second: float = math.inf) -> None:
         self._slots = asyncio.Semaphore(connections)
         self._slot_bytes_per_second = bits_per_second / 8 / connections
@@ -23,8 +27,9 @@ class Host:
         await self._slots.acquire()
         try:
             while self._resume and (wait := self._resume.when() - time.monotonic()) > 0:
-                if wait > _LONGEST_WAIT:
-                    raise Unusable(f"the server asked to be left alone for {wait:.0f} s more")
+                if wait > self.LONGEST_WAIT:
+                    reason = f"the server asked to be left alone for {wait:.0f} s more"
+                    raise Later(reason, cause="refused")
                 await asyncio.sleep(wait)
         except BaseException:
             self._slots.release()

@@ -4,29 +4,33 @@ import asyncio
 import fcntl
 import gc
 import os
+import resource
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
-from aiohttp import web
 
 from flyrank.core import files
 from flyrank.core.concepts.store import Store
 from flyrank.core.runtime.settings import Settings
+from flyrank.gateway import providers
 from flyrank.gateway.access import Access
-from flyrank.gateway.app import make_app
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.commons import Commons
 from flyrank.gateway.examples import Examples
 from flyrank.gateway.filters import Filters
+from flyrank.gateway.finding import Finder
 from flyrank.gateway.keeping import Concepts
 from flyrank.gateway.library import Library
 from flyrank.gateway.permits import Hosts
+from flyrank.gateway.ports.http import HttpPort
+from flyrank.gateway.ports.tcp import TcpPort
 from flyrank.gateway.queries import Queries
+from flyrank.gateway.room import Room
 from flyrank.gateway.routes.answers import AnswerRoutes
 from flyrank.gateway.routes.concepts import ConceptRoutes
 from flyrank.gateway.routes.health import HealthRoutes
@@ -35,38 +39,63 @@ from flyrank.gateway.routes.queries import QueryRoutes
 from flyrank.gateway.routes.table import Route
 from flyrank.gateway.workers import Workers
 from flyrank_protocol.api import Announcement
-from flyrank_protocol.client import ANNOUNCEMENT
+from flyrank_protocol.limits import MAX_CONNECTIONS
+from flyrank_protocol.servers import ANNOUNCEMENT
 from flyrank_protocol.sockets import Bus
 
+_TEND_SECONDS = 0.5
 
-async def serve(settings: Settings, bus: Bus, listener: socket.socket, home: Path) -> None:
+
+class Listeners(NamedTuple):
+    http: socket.socket
+    tcp: socket.socket
+
+
+async def serve(
+    settings: Settings, bus: Bus, listeners: Listeners, home: Path, pulse: Callable[[], None]
+) -> None:
     """Answer until SIGTERM. `home` is the folder for the token and the announcement."""
+    _allow_enough_files()
     access = Access(home)
-    workers = Workers(bus, settings.workers)
-    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        library, hosts = Library(settings, access, workers), Hosts()
-        shared = Examples(library, hosts), Filters(library), Concepts(library.catalogue.layout)
-        backend = Backend(library, workers, hosts, Commons(settings, session), *shared)
+    async with AsyncExitStack() as stack:
+        session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        backend = _backend(settings, access, bus, await stack.enter_async_context(session))
+        # Closing the store leaves all concepts in the one file.
+        stack.push_async_callback(backend.concepts.run, Store.close)
         queries = Queries(backend, settings.idle_seconds)
-        app = make_app(_routes(backend, queries, settings), access)
-        # No access log: signed URLs and search words are nobody else's business.
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        await web.SockSite(runner, listener).start()
+        served = _routes(backend, queries, settings), access, backend.room, settings.idle_seconds
+        await stack.enter_async_context(HttpPort(*served).open(listeners.http))
+        await stack.enter_async_context(TcpPort(*served).open(listeners.tcp))
+        stack.callback(queries.close_all)
         gc.freeze()  # or a full collection would stall a query now and then
         main = asyncio.current_task()
         assert main
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, main.cancel)
-        try:
-            await workers.ready.wait()
-            with _announced(home, Announcement(_url(listener), access.token)):
-                await queries.tend()
-        except asyncio.CancelledError:
-            queries.close_all()
-        finally:
-            await runner.cleanup()
-            await backend.concepts.run(Store.close)  # which leaves them all in the one file
+        url, tcp = _address("http", listeners.http), _address("tcp", listeners.tcp)
+        with suppress(asyncio.CancelledError):
+            await backend.workers.roster.ready.wait()
+            with _announced(home, Announcement(url, access.token, tcp)):
+                while True:
+                    pulse()
+                    await asyncio.sleep(_TEND_SECONDS)
+                    queries.tend()
+
+
+def _backend(
+    settings: Settings, access: Access, bus: Bus, session: aiohttp.ClientSession
+) -> Backend:
+    workers, hosts = Workers(bus, settings.workers), Hosts()
+    library = Library(settings, access, workers)
+    return Backend(
+        library=library,
+        workers=workers,
+        room=Room(),
+        finder=Finder(settings, providers.choose(settings, session), library, hosts),
+        examples=Examples(library, hosts),
+        filters=Filters(library),
+        concepts=Concepts(library.catalogue.layout),
+    )
 
 
 def _routes(backend: Backend, queries: Queries, settings: Settings) -> list[Route]:
@@ -79,10 +108,20 @@ def _routes(backend: Backend, queries: Queries, settings: Settings) -> list[Rout
     ]
 
 
-def _url(listener: socket.socket) -> str:
+def _allow_enough_files() -> None:
+    """The usual 1,024 would run out long before the limit of connections."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = (
+        4 * MAX_CONNECTIONS if most == resource.RLIM_INFINITY else min(4 * MAX_CONNECTIONS, most)
+    )
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, wanted), most))
+
+
+def _address(scheme: str, listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 @contextmanager

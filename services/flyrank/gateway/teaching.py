@@ -20,6 +20,7 @@ from flyrank_protocol.errors import BadInput
 EMPTY = "The query is empty: give it a text or a positive example."
 _EXAMPLES = "positives", "negatives", "tick", "cross", "clear"
 _UNDOABLE = 100
+_EXAMPLE_BYTES = 4096  # its objects, and its part of a job
 
 
 class Told(NamedTuple):
@@ -104,6 +105,12 @@ class Teaching:
         if not (seen := await run(Store.seen, concept) if concept else None):
             return None
         return seen[0] if self._library.catalogue.key_of(seen[0]) == seen[1] else 0
+
+    def size(self) -> int:
+        """About the bytes that its examples take, those kept for undoing included."""
+        labels = [each.label for each in (*self.told.sources.values(), *self._removed.values())]
+        given = sum(len(label.picture or b"") + len(label.vector or b"") for label in labels)
+        return given + _EXAMPLE_BYTES * len(labels) + len(self.told.query.text or "")
 
     def is_behind(self) -> bool:
         return bool(self.told.scope and self.told.scope.is_due(self._library.latest()))

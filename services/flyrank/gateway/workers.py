@@ -2,19 +2,22 @@
 
 import asyncio
 import itertools
+import logging
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from flyrank.core.runtime import logs
 from flyrank.core.web import DOWNLOAD_SECONDS
 from flyrank.gateway import metrics
-from flyrank.gateway.permits import Host, Permit
-from flyrank_protocol import api, messages
+from flyrank.gateway.lanes import Lane
+from flyrank.gateway.permits import Host, Later, Permit
+from flyrank.gateway.roster import Roster
+from flyrank_protocol import messages
 from flyrank_protocol.errors import Unavailable, Unusable
 from flyrank_protocol.messages import Failed, Heartbeat, Job, Reply, Request
 from flyrank_protocol.sockets import Bus, Socket, drain
@@ -31,37 +34,35 @@ _ROUTES: dict[type, tuple[str, ...]] = {
     messages.Select: ("ranker",),
 }
 _DEADLINES = 10, 20, 40  # seconds for each attempt in turn; pictures get four times as long
-_MOST_CRASHES = 3  # the first may be another job's doing; the next two happen with this one alone
+# Of one worker. Any other job's failure is its whole query's, so that takes more proof.
+_DEATHS_OF_A_PICTURE, _DEATHS_OF_OTHERS = 2, 4
 _SILENT_SECONDS = 3
 
-
-class Later(Unusable):
-    """The server that was asked wants another try later."""
+log = logging.getLogger(__name__)
 
 
 class _Lost(NamedTuple):
     worker: str
     suspect: bool  # the job had got far enough to be what killed it
+    alone: bool  # and no other had
 
 
 class _Attempt(NamedTuple):
     route: tuple[str, ...]
+    query: str
     reply: asyncio.Future[Reply | _Lost]
 
 
 class Workers:
     def __init__(self, bus: Bus, names: Sequence[str]) -> None:
-        self.ready = asyncio.Event()
-        self.indexing: api.Indexing | None = None
+        self.roster = Roster(names)
+        self.embedding, self.ranking = Lane("embedding"), Lane("ranking")
         self._bus = bus
-        self._names = names
-        self._heard: dict[str, tuple[Heartbeat, float]] = {}
         # From a random start, so that answers meant for an earlier gateway match nothing.
         self._jobs = itertools.count(secrets.randbits(62))
         self._attempts: dict[int, _Attempt] = {}
         self._permits: dict[int, tuple[str, Permit]] = {}
         self._load: Counter[str] = Counter()
-        self._alone: defaultdict[type, asyncio.Lock] = defaultdict(asyncio.Lock)
         for name in names:
             bus.connect(name)
         for socket in bus.inboxes:
@@ -70,67 +71,90 @@ class Workers:
 
     async def ask(self, request: Request, kind: type[R], host: Host | None = None) -> R:
         stages = _ROUTES[type(request)]
-        patience = 4 if "fetcher" in stages else 1
-        crashes = silences = 0
+        patience, most = (
+            (4, _DEATHS_OF_A_PICTURE) if "fetcher" in stages else (1, _DEATHS_OF_OTHERS)
+        )
+        deaths: Counter[str] = Counter()
+        silences = 0
         while True:
-            try:
-                async with self._alone[type(request)] if crashes else nullcontext():
-                    reply = await self._attempt(request, host, _DEADLINES[silences] * patience)
-            except TimeoutError:
+            reply = await self._attempt(request, host, _DEADLINES[silences] * patience, deaths)
+            if reply is None:
                 if (silences := silences + 1) == len(_DEADLINES):
-                    raise Unavailable(f"The {' or the '.join(stages)} is not answering.") from None
-                continue
-            if isinstance(reply, _Lost):
-                if (crashes := crashes + reply.suspect) == _MOST_CRASHES:
-                    raise Unavailable(f"The {reply.worker} died each time it was given this.")
-                continue
-            metrics.observe(reply.seconds)
-            if isinstance(reply, Failed):
-                raise (Later if reply.again else Unusable)(reply.reason)
-            assert isinstance(reply, kind)
-            return reply
+                    message = f"The {' or the '.join(stages)} is not answering."
+                    raise Unavailable(message, cause="timeout")
+                metrics.RETRIES.labels("deadline").inc()
+                log.warning("no answer in time from the %s", " or the ".join(stages))
+            elif isinstance(reply, _Lost):
+                deaths.update([reply.worker] * reply.suspect)
+                if reply.alone and deaths[reply.worker] >= most:
+                    message = f"The {reply.worker} died each time it was given this."
+                    raise Unavailable(message, cause="crash")
+                metrics.RETRIES.labels("death").inc()
+            else:
+                metrics.observe(reply.seconds)
+                if isinstance(reply, Failed):
+                    raise (Later if reply.again else Unusable)(reply.reason, cause=reply.cause)
+                assert isinstance(reply, kind)
+                return reply
 
     def give_way(self, busy: bool) -> None:
-        if self.indexing and self.indexing.running:
+        if self.roster.indexing and self.roster.indexing.running:
             self._bus.push("indexer", messages.GiveWay(busy))
 
-    def describe(self) -> dict[str, api.Worker]:
-        return {name: api.Worker(beat.pid, beat.device) for name, (beat, _) in self._heard.items()}
-
-    async def _attempt(self, request: Request, host: Host | None, deadline: float) -> Reply | _Lost:
-        loop = asyncio.get_running_loop()
-        job, started = next(self._jobs), time.perf_counter()
-        permit = host and await host.acquire()
-        first, *rest = _ROUTES[type(request)]
-        route = (self._choose_fetcher() if first == "fetcher" else first, *rest)
-        seconds = {}
-        if permit:
-            # It outlives a cancelled attempt, as the connection does.
-            self._permits[job] = route[0], permit
-            loop.call_later(2 * DOWNLOAD_SECONDS, self._release, job)
-            seconds["queue_wait_permit"] = time.perf_counter() - started
-        attempt = self._attempts[job] = _Attempt(route, loop.create_future())
-        self._load[route[0]] += 1
-        # Sent to a dead worker, it would reach the next one and run there beside its own retry.
-        heard = self._heard.get(route[0])
-        instance = heard[0].instance if heard else None
-        self._bus.push(route[0], replace(request, job=job, instance=instance, seconds=seconds))
+    async def _attempt(
+        self, request: Request, host: Host | None, deadline: float, deaths: Counter[str]
+    ) -> Reply | _Lost | None:
+        """None if there is no answer in time."""
+        job, query, started = next(self._jobs), logs.current_query(), time.perf_counter()
+        stages = _ROUTES[type(request)]
+        lane = self.ranking if "ranker" in stages else self.embedding
+        permit, reply = host and await host.acquire(), None
+        seconds = {"queue_wait_permit": time.perf_counter() - started} if permit else {}
+        if stages != ("fetcher",) and not permit:  # a download joins the queue once it is over
+            lane.add(job, query)
         try:
-            async with asyncio.timeout(deadline):
-                return await attempt.reply
+            async with lane.turn(alone=bool(deaths)):
+                first = self._choose_fetcher(deaths) if stages[0] == "fetcher" else stages[0]
+                if permit:  # it outlives a cancelled attempt, as the connection does
+                    self._permits[job], permit = (first, permit), None
+                    asyncio.get_running_loop().call_later(2 * DOWNLOAD_SECONDS, self._release, job)
+                # Sent to a dead worker, it would reach the next one and run beside its own retry.
+                instance = self.roster.instance(first)
+                sent = replace(request, job=job, query=query, instance=instance, seconds=seconds)
+                reply = await self._send(sent, (first, *stages[1:]), lane, deadline)
+                return reply
+        finally:
+            lane.remove(job, answered=isinstance(reply, Job))
+            if permit:
+                permit.release()
+
+    async def _send(
+        self, request: Request, route: tuple[str, ...], lane: Lane, deadline: float
+    ) -> Reply | _Lost | None:
+        job, reply = request.job, asyncio.get_running_loop().create_future()
+        self._attempts[job] = _Attempt(route, request.query, reply)
+        self._load[route[0]] += 1
+        self._bus.push(route[0], request)
+        try:
+            while not (await asyncio.wait([reply], timeout=deadline))[0]:
+                if not lane.is_queued(job, deadline):
+                    return None
+            return self._attempts[job].reply.result()
         finally:
             del self._attempts[job]
             self._load[route[0]] -= 1
-            if attempt.reply.cancelled() or not isinstance(attempt.reply.result(), Job):
-                for name in route[1:] if permit else route:
-                    self._bus.push(name, messages.Cancel(job))
+            if not (reply.done() and isinstance(reply.result(), Job)):
+                for name in route[1:] if isinstance(request, messages.Download) else route:
+                    self._bus.push(name, messages.Cancel(job, request.query))
 
-    def _choose_fetcher(self) -> str:
-        def burden(name: str) -> tuple[bool, int]:
-            heard = self._heard.get(name)
-            return not heard or time.monotonic() - heard[1] > _SILENT_SECONDS, self._load[name]
+    def _choose_fetcher(self, deaths: Counter[str]) -> str:
+        """The least busy. A suspect goes back to the one that died, whose deaths it may add up."""
 
-        return min((name for name in self._names if name.startswith("fetcher")), key=burden)
+        def burden(name: str) -> tuple[int, bool, int]:
+            silent = not self.roster.instance(name) or self.roster.silence(name) > _SILENT_SECONDS
+            return -deaths[name], silent, self._load[name]
+
+        return min((name for name in self.roster.needed if name.startswith("fetcher")), key=burden)
 
     def _release(self, job: int, size: int = 0, retry_after: float | None = None) -> None:
         if held := self._permits.pop(job, None):
@@ -143,23 +167,25 @@ class Workers:
                     attempt.reply.set_result(message)
             elif isinstance(message, messages.Downloaded):
                 self._release(message.job, message.size, message.retry_after)
+                if message.size and (attempt := self._attempts.get(message.job)):
+                    self.embedding.add(message.job, attempt.query)
             elif isinstance(message, messages.IndexingProgress):
-                self.indexing = message.progress
-            elif isinstance(message, Heartbeat):
-                self._hear(message)
+                self.roster.indexing = message.progress
+            elif isinstance(message, Heartbeat) and self.roster.hear(message):
+                self._lose_jobs(message.worker)
 
-    def _hear(self, beat: Heartbeat) -> None:
-        earlier = self._heard.get(beat.worker)
-        self._heard[beat.worker] = beat, time.monotonic()
-        if self._heard.keys() >= set(self._names):
-            self.ready.set()
-        if earlier is None or earlier[0].instance == beat.instance:
-            return
-        metrics.RESTARTS.labels(beat.worker).inc()
-        for job, attempt in self._attempts.items():
-            downloading = job in self._permits
-            holders = attempt.route[:1] if downloading else attempt.route
-            if beat.worker in holders and not attempt.reply.done():
-                attempt.reply.set_result(_Lost(beat.worker, suspect=not downloading))
-        for job in [job for job, (name, _) in self._permits.items() if name == beat.worker]:
+    def _lose_jobs(self, worker: str) -> None:
+        lost = {
+            job: attempt.reply
+            for job, attempt in self._attempts.items()
+            if worker in attempt.route[: 1 if job in self._permits else None]
+            and not attempt.reply.done()
+        }
+        suspects = lost.keys() - self._permits.keys()
+        for job, reply in lost.items():
+            reply.set_result(_Lost(worker, job in suspects, alone=suspects == {job}))
+        for job in [job for job, (name, _) in self._permits.items() if name == worker]:
             self._release(job)
+        log.warning(
+            "the %s is back, and gets its jobs again", worker, extra={"facts": {"jobs": len(lost)}}
+        )

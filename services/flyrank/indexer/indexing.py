@@ -14,7 +14,7 @@ from flyrank.core.arrays import Floats
 from flyrank.core.collection.schema import STILL
 from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.decoder import Brief
 from flyrank.indexer.decoders import News, decode_all, is_last

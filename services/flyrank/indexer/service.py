@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.runtime.device import choose_device
+from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service
 from flyrank.indexer import storage
@@ -33,7 +33,7 @@ class Indexer(Service[Job]):
     def __init__(self, settings: Settings, send: Send, request: Request) -> None:
         self._settings, self._send = settings, send
         self._request = request  # empty, once the catalogue has it
-        self._device = choose_device(settings.device)
+        self._device = take_device(settings, "indexer")
         self._progress = Indexing(running=True)
         self._quiet = threading.Event()
         self._quiet.set()

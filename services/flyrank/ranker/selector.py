@@ -17,7 +17,7 @@ from flyrank.core.codes.rescore import exact_scores
 from flyrank.core.codes.search import search_blocks, search_cells, search_exactly
 from flyrank.core.codes.shortlist import make_room
 from flyrank.core.collection.rows import Rows
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 from flyrank.ranker.scope import Scope
 
 if TYPE_CHECKING:

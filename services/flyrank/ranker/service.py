@@ -1,9 +1,9 @@
 import numpy as np
 
-from flyrank.core.arrays import floats, integers
+from flyrank.core.arrays import count_vectors, floats, integers
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.mapped import Resident
-from flyrank.core.runtime.device import OnGpuIfPossible, choose_device
+from flyrank.core.runtime.device import OnGpuIfPossible, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.ranker.selector import Answer, Question, Selector
@@ -19,7 +19,7 @@ class Ranker(Service[Select]):
     def __init__(self, settings: Settings, send: Send) -> None:
         self._send = send
         self._follower = Follower(settings.collection)
-        device = choose_device(settings.device, mps=False)
+        device = take_device(settings, "ranker")
         self._selector = OnGpuIfPossible(
             device, lambda on: warm_selector(self._follower.latest(), on)
         )
@@ -31,6 +31,11 @@ class Ranker(Service[Select]):
 
     def choose(self, waiting: list[Select]) -> list[Select]:
         return waiting[:_BATCH]
+
+    def fault(self, job: Select) -> str | None:
+        weights = count_vectors(job.weights, self._selector.current.rows.manifest.dimension)
+        sound = weights == 1 and not len(job.excluded) % 8
+        return None if sound else "its weights or its items have the wrong size"
 
     def handle(self, jobs: list[Select]) -> None:
         def answer(selector: Selector) -> list[Selected]:
@@ -54,7 +59,7 @@ def _question(job: Select, rows: Rows) -> Question:
     # A little lower, since adding the bias rounds.
     least = -np.inf if job.least is None else job.least - job.bias - 1e-5 * (1 + abs(job.bias))
     excluded = rows.find(integers(job.excluded))
-    return Question(floats(job.weights), excluded, job.limit, job.within, least)
+    return Question(floats(job.weights), excluded, min(job.limit, rows.count), job.within, least)
 
 
 def _reply(selector: Selector, job: Select, question: Question, best: Answer) -> Selected:
@@ -69,8 +74,7 @@ def _reply(selector: Selector, job: Select, question: Question, best: Answer) ->
         selector.rows.manifest.generation,
         selector.scope(job.within).count_without(question.excluded),
         *(as_sent(selector.sample(question, job.sample)) if job.sample else (b"", b"")),
-        job=job.job,
-        seconds=job.seconds,
+        **job.envelope(),
     )
 
 

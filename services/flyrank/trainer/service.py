@@ -1,8 +1,8 @@
 import numpy as np
 
-from flyrank.core.arrays import floats
+from flyrank.core.arrays import count_vectors, floats
 from flyrank.core.collection.rows import Follower, Rows
-from flyrank.core.runtime.device import OnGpuIfPossible, choose_device
+from flyrank.core.runtime.device import OnGpuIfPossible, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.trainer.learner import Learner
@@ -22,7 +22,7 @@ class Trainer(Service[Train]):
         self._follower = Follower(settings.collection)
         self._rows: Rows = self._follower.latest()
         self._sample = self._rows.sample(POOL_ROWS)
-        device = choose_device(settings.device, mps=False)
+        device = take_device(settings, "trainer")
         self._learner = OnGpuIfPossible(device, self._warm)
 
     def device(self) -> str:
@@ -32,6 +32,19 @@ class Trainer(Service[Train]):
         # A GPU trains a batch in the time of one. A CPU does better to pass each on at once.
         return waiting[: 1 if self.device() == "cpu" else 128]
 
+    def fault(self, job: Train) -> str | None:
+        dimension, parts = self._rows.manifest.dimension, (job.negatives, job.unwanted)
+        texts, positives = (count_vectors(e, dimension) for e in (job.text or b"", job.positives))
+        if positives is None or any(count_vectors(each, dimension) is None for each in parts):
+            return "its examples are not vectors of the collection's dimension"
+        if texts != (job.text is not None) or not (texts or positives):
+            return "it needs one text or a positive"
+        return (
+            "it names a positive that it lacks"
+            if max(job.outside, default=-1) >= positives
+            else None
+        )
+
     def handle(self, jobs: list[Train]) -> None:
         with timed("train", *jobs):
             self.tick()
@@ -40,13 +53,12 @@ class Trainer(Service[Train]):
         for job, weights in zip(jobs, learnt, strict=True):
             self._send(
                 Select(
-                    job=job.job,
-                    seconds=job.seconds,
                     weights=weights.vector.tobytes(),
                     bias=weights.bias,
                     excluded=job.excluded,
                     limit=job.limit,
                     within=job.within,
+                    **job.envelope(),
                 )
             )
 

@@ -56,12 +56,20 @@ class Layout:
         return self.folder / "serve.lock"
 
     @property
+    def bus_key(self) -> Path:
+        return self.folder / "bus.key"
+
+    @property
     def derived(self) -> Path:
         return self.folder / "derived"
 
     @property
     def thumbnails(self) -> Path:
         return self.derived / "thumbnails"
+
+    @property
+    def web_cache(self) -> Path:
+        return self.derived / "web"
 
     def thumbnail(self, item: int) -> Path:
         return self.thumbnails / str(item // 1000) / f"{item}.jpg"

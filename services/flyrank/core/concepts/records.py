@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput
+from flyrank_protocol.limits import MAX_EXAMPLES
 
 VERSION = 1
 
@@ -53,7 +54,7 @@ class Concept(Struct, frozen=True, kw_only=True, tag_field="format", tag="flyran
     query: Fields
     seen: tuple[api.ItemId, bytes] | None = None  # the last item when it was seen, and its content
     asked: list[Identity] = []
-    labels: Annotated[list[Label], Meta(max_length=2 * api.MAX_EXAMPLES)]
+    labels: Annotated[list[Label], Meta(max_length=2 * MAX_EXAMPLES)]
 
 
 class _Versioned(Struct):

@@ -64,7 +64,7 @@ def _read(file: BinaryIO, least: int, least_preview: int) -> Picture:
     except Unusable:
         raise
     except MemoryError as error:
-        raise Unusable("too large for the memory that is free") from error
+        raise Unusable("too large for the memory that is free", cause="size") from error
     except Exception as error:  # the readers raise nearly every kind on damaged data
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a wild seek
             raise  # the disk's fault, not the picture's
@@ -109,9 +109,11 @@ def _is_deep_negative(image: Image.Image) -> bool:
 
 def check_size(size: tuple[int, int], most_pixels: int) -> None:
     if max(size) > MAX_SIDE:
-        raise Unusable(f"longer than the limit of {MAX_SIDE:,} pixels a side")
+        raise Unusable(f"longer than the limit of {MAX_SIDE:,} pixels a side", cause="size")
     if size[0] * size[1] > most_pixels:
-        raise Unusable(f"larger than the limit of {most_pixels // 10**6:,} megapixels")
+        raise Unusable(
+            f"larger than the limit of {most_pixels // 10**6:,} megapixels", cause="size"
+        )
 
 
 def _stream(file: BinaryIO, least: int, most_pixels: int) -> Picture:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, unit
 from flyrank.core.models.spec import TowerKind
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 
 
 class CpuTower:

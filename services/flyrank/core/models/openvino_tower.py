@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flyrank.core.models.spec import ModelSpec, TowerKind
 from flyrank.core.models.towers import blank_input
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 
 
 def convert(module: Any, spec: ModelSpec, kind: TowerKind, folder: Path) -> None:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from flyrank.core.arrays import Floats
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec, TowerKind
-from flyrank.core.runtime.device import OnGpuIfPossible, cores
+from flyrank.core.runtime.capacity import cores
+from flyrank.core.runtime.device import OnGpuIfPossible
 
 
 class Tower(Protocol):

@@ -9,16 +9,16 @@ import sys
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.errors import BadInput
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_GPU_SHARES = {"featurizer": 0.3, "indexer": 0.35, "ranker": 0.2, "trainer": 0.15}
+_CONTEXT_GIGABYTES = 0.6  # what CUDA itself takes in each process, and torch does not count
+
 log = logging.getLogger(__name__)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def cpu_has(feature: str) -> bool:
@@ -34,6 +34,23 @@ def cpu_has(feature: str) -> bool:
 def check_device(wanted: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
         raise BadInput(f"The device must be auto, cpu, cuda or cuda:N, not {wanted!r}.")
+
+
+def take_device(settings: Settings, process: str | None) -> str:
+    """Chooses it, and holds this process to its share of `--gpu-memory`: with None, all of it."""
+    device = choose_device(settings.device, mps=process not in ("trainer", "ranker"))
+    if settings.gpu_memory is None or not device.startswith("cuda"):
+        return device
+    share = settings.gpu_memory * (_GPU_SHARES[process] if process else 1)
+    if share <= _CONTEXT_GIGABYTES:
+        log.warning("using the CPU, because its share of --gpu-memory is only %.2f GB", share)
+        return "cpu"
+    import torch
+
+    total = torch.cuda.get_device_properties(device).total_memory
+    fraction = min((share - _CONTEXT_GIGABYTES) * 1e9 / total, 1.0)
+    torch.cuda.set_per_process_memory_fraction(fraction, device)
+    return device
 
 
 def choose_device(wanted: str, *, mps: bool = True) -> str:

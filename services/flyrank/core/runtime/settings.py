@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from platformdirs import user_data_path
+from flyrank_protocol.errors import BadInput
+from flyrank_protocol.servers import DEFAULT_COLLECTION
 
 VERSION = "0.1.0"
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
@@ -20,19 +21,23 @@ def variable(name: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    collection: Path = _setting(
-        user_data_path("flyrank") / "collection", "The folder that holds the index."
-    )
+    collection: Path = _setting(DEFAULT_COLLECTION, "The folder that holds the index.")
     model: str | None = _setting(
         None, f"A SigLIP model's hub id or folder. A new collection uses {DEFAULT_MODEL}."
     )
     device: str = _setting("auto", "auto, cpu, cuda or cuda:N.")
+    threads: int | None = _setting(None, "The most CPU cores to use, in all.", min=1)
+    gpu_memory: float | None = _setting(None, "The most GPU memory to use in all, in GB.", min=0)
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: int = _setting(8750, "The port to listen on; 0 picks a free one.", min=0, max=65535)
+    tcp_port: int = _setting(0, "The port for MessagePack; 0 picks a free one.", min=0, max=65535)
     trainer: Literal["anchored", "paper"] = _setting("anchored", "How examples are learnt.")
-    provider: Literal["commons"] = _setting("commons", "Where web examples come from.")
-    provider_url: str | None = _setting(None, "The provider's API, if not at its usual address.")
+    provider: Literal["commons", "openverse", "searxng", "folder"] = _setting(
+        "commons", "Where web examples come from."
+    )
+    provider_url: str | None = _setting(None, "The provider's address, or the folder of examples.")
     web_examples: int = _setting(50, "How many web images a query learns from.", min=1, max=500)
+    web_cache_megabytes: float = _setting(512.0, "The most disk that they take.", min=0)
     contact: str | None = _setting(
         None, "Your e-mail address or URL, sent with web requests. Commons then allows more."
     )
@@ -53,7 +58,30 @@ class Settings:
         900.0, "How often a server scans its folders, for mounts that send no events.", min=1
     )
     thumbnail_megabytes: float = _setting(1024.0, "The most disk that thumbnails take.", min=0)
+    stuck_seconds: int = _setting(
+        60, "A process that spends this long on one job is replaced.", min=3, max=86_400
+    )
+    log_format: Literal["text", "json"] = _setting("text", "Of the log's lines.")
+    log_level: Literal["info", "warning", "error"] = _setting("info", "info logs every query.")
     bus: Path | None = _setting(None, "A private folder for the processes' sockets.")
+    peer: list[str] | None = _setting(
+        None, "NAME=HOST:PORT of a process, for a bus over TCP. Repeat it for each."
+    )
+
+    @property
+    def example_folder(self) -> Path:
+        return Path(self.provider_url or "").expanduser().absolute()
+
+    def check_provider(self) -> None:
+        """For whoever starts a server."""
+        url = self.provider_url or ""
+        if self.provider == "folder":
+            if not (url and self.example_folder.is_dir()):
+                raise BadInput("--provider folder needs a folder that exists as --provider-url.")
+        elif (url or self.provider == "searxng") and not url.startswith(("http://", "https://")):
+            raise BadInput(
+                f"--provider {self.provider} needs an http(s) address as --provider-url."
+            )
 
     @property
     def user_agent(self) -> str:

@@ -6,14 +6,16 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, NoReturn, TypeVar
 
 import zmq
 
+from flyrank.core.runtime import logs, usage
+from flyrank.core.runtime.turns import Turns
 from flyrank_protocol import messages
-from flyrank_protocol.messages import Cancel, Heartbeat, Job, Message
+from flyrank_protocol.messages import Cancel, Failed, Heartbeat, Job, Message
 from flyrank_protocol.sockets import Bus, drain
 
 HEARTBEAT_SECONDS = 1.0
@@ -33,8 +35,11 @@ class Service(Generic[J]):
         return "cpu"
 
     def choose(self, waiting: list[J]) -> list[J]:
-        """The jobs to do now, given all that wait, oldest first."""
+        """The jobs to do now, given those that wait, in the order of their turns."""
         return waiting
+
+    def fault(self, job: J) -> str | None:
+        """What is wrong with a job that its type does not show, such as an array's size."""
 
     def handle(self, jobs: list[J]) -> None:
         raise NotImplementedError
@@ -62,7 +67,9 @@ def end_on_bug(error: BaseException | None) -> NoReturn:
     os._exit(70)
 
 
-def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> NoReturn:
+def run_worker(
+    name: str, bus: Bus, build: Callable[[Send], Service[Any]], pulse: Callable[[], None]
+) -> NoReturn:
     sending = threading.Lock()
 
     def send(message: Message) -> None:
@@ -73,6 +80,11 @@ def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> No
                 to_model = isinstance(message, messages.EmbedPixels)
                 bus.push("featurizer" if to_model else "gateway", message)
 
+    def is_sound(job: Job) -> bool:
+        if fault := service.fault(job):
+            send(Failed(f"the {name} refused a job, because {fault}", **job.envelope()))
+        return not fault
+
     threading.excepthook = lambda failure: end_on_bug(failure.exc_value)
     # Libraries make a million objects that live for ever. Searching them for garbage would slow
     # the start, and later stall a query now and then.
@@ -82,47 +94,25 @@ def run_worker(name: str, bus: Bus, build: Callable[[Send], Service[Any]]) -> No
     gc.enable()
     with sending:
         bus.wait_for_subscriber()
-    queue = _Queue(f"queue_wait_{name.partition('-')[0]}")
+    queue = Turns(f"queue_wait_{name.partition('-')[0]}")
     instance = secrets.token_hex(8)
     threading.Thread(target=_receive, args=(bus, service, queue, instance), daemon=True).start()
     while True:
         # Heartbeats come from the thread that works, so that one that is stuck falls silent.
-        send(Heartbeat(name, instance, os.getpid(), service.device()))
+        send(Heartbeat(name, instance, os.getpid(), service.device(), usage.measure()))
+        pulse()
         service.tick()
         next_beat = time.monotonic() + HEARTBEAT_SECONDS
         while (left := next_beat - time.monotonic()) > 0:
-            if jobs := queue.take(service.choose, left):
-                service.handle(jobs)
+            if jobs := [job for job in queue.take(service.choose, left) if is_sound(job)]:
+                with logs.about(" ".join({job.query for job in jobs})):
+                    try:
+                        service.handle(jobs)
+                    except Exception as error:
+                        end_on_bug(error)
 
 
-class _Queue:
-    """The jobs that wait, each with the time it arrived."""
-
-    def __init__(self, stage: str) -> None:
-        self._stage = stage
-        self._waiting: dict[int, tuple[Job, float]] = {}
-        self._changed = threading.Condition()
-
-    def add(self, job: Job) -> None:
-        with self._changed:
-            self._waiting[job.job] = job, time.perf_counter()
-            self._changed.notify()
-
-    def drop(self, job: int) -> None:
-        with self._changed:
-            self._waiting.pop(job, None)
-
-    def take(self, choose: Callable[[list[Any]], Sequence[Job]], timeout: float) -> list[Job]:
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._waiting, timeout):
-                return []
-            jobs = list(choose([job for job, _ in self._waiting.values()]))
-            for job in jobs:
-                job.seconds[self._stage] = time.perf_counter() - self._waiting.pop(job.job)[1]
-            return jobs
-
-
-def _receive(bus: Bus, service: Service[Any], queue: _Queue, instance: str) -> None:
+def _receive(bus: Bus, service: Service[Any], queue: Turns, instance: str) -> None:
     poller = zmq.Poller()
     for socket in bus.inboxes:
         poller.register(socket, zmq.POLLIN)
@@ -132,6 +122,6 @@ def _receive(bus: Bus, service: Service[Any], queue: _Queue, instance: str) -> N
                 if message.instance in (None, instance):
                     queue.add(message)
             elif isinstance(message, Cancel):
-                queue.drop(message.job)
+                queue.drop(message.job, message.query)
             else:
                 service.notice(message)

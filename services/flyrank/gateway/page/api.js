@@ -1,10 +1,12 @@
 // The HTTP API. Paths are relative, so that the page works under any prefix.
 
+const TOKEN = `token ${location.pathname}`; // a proxy may have several servers under one origin
+
 // The token leaves the address bar at once, so that it is not bookmarked or shown by accident.
 function takeToken() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (given) {
-    sessionStorage.setItem("token", given);
+    sessionStorage.setItem(TOKEN, given);
     history.replaceState(null, "", location.pathname + location.search);
   }
 }
@@ -15,7 +17,7 @@ addEventListener("popstate", takeToken);
 export async function send(method, path, body, options = {}) {
   const response = await fetch(path, {
     method,
-    headers: { Authorization: `Bearer ${sessionStorage.getItem("token")}` },
+    headers: { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` },
     body: body instanceof Blob ? body : JSON.stringify(body),
     ...options,
   });

@@ -22,7 +22,7 @@ export const deliver = coalesced(async () => {
       for (; parcel.changes.length; parcel.changes.shift()) await api.send("PATCH", `v1/queries/${parcel.query}`, parcel.changes[0]);
     } catch (error) {
       if (!error.code) return; // the status poll tries again
-      if (wasOpen && error.code === "not_found") {
+      if (wasOpen && error.code === "no_query") {
         parcel.query = null;
         continue;
       }

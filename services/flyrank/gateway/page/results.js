@@ -99,7 +99,7 @@ const extend = coalesced(async () => {
       offset = page.results.length ? from + PAGE : null;
       append(page.results, page.grown);
     } catch (error) {
-      return error.code === "not_found" || complain(error);
+      return ["no_query", "not_found"].includes(error.code) || complain(error);
     }
   }
 });

@@ -135,7 +135,7 @@ class Session extends EventTarget {
       } catch (error) {
         if (era !== this.#era) continue;
         if (!error.code || error.code === "unauthorized") return; // the status poll tries again
-        if (this.query && error.code === "not_found" && !(await this.#isOpen())) {
+        if (this.query && error.code === "no_query") {
           this.#lose();
           continue;
         }
@@ -228,10 +228,6 @@ class Session extends EventTarget {
     complain(error);
   }
 
-  #isOpen() {
-    return api.call("GET", this.path()).then(() => true, () => false);
-  }
-
   async #watch(query) {
     try {
       for await (const ranking of api.rankings(query)) {
@@ -268,7 +264,7 @@ class Session extends EventTarget {
       this.matches = found;
       this.#emit("matches");
     } catch (error) {
-      if (error.code !== "not_found") complain(error);
+      if (error.code !== "no_query") complain(error);
     }
   });
 

@@ -27,7 +27,7 @@ function showRanking() {
   showFacts(byId("timings"), stages.map(([stage, seconds]) => [stage.replaceAll("_", " "), milliseconds(seconds)]));
 }
 
-function showStatus({ items, skipped, waiting, offline, indexing, columns, settings }) {
+function showStatus({ items, skipped, waiting, offline, indexing, columns, settings, provider }) {
   const [parts, progress] = [[counted(items, "item")], byId("progress")];
   if (skipped) parts.push(`${skipped.toLocaleString()} skipped`);
   progress.hidden = !indexing?.running;
@@ -48,6 +48,7 @@ function showStatus({ items, skipped, waiting, offline, indexing, columns, setti
   ];
   if (byId("troubles").textContent !== troubles.join("")) byId("troubles").replaceChildren(...troubles.map((each) => make("li", {}, each)));
   tell("server", indexing?.problem);
+  byId("provider").title = `${provider} gets your words, and the search learns from the images it finds`;
   noteItems(items);
   noteColumns(columns);
   noteCollection(settings.FLYRANK_COLLECTION);

@@ -1,1 +1,1 @@
-"""The HTTP API's handlers. Routing, access and OpenAPI all read their tables."""
+"""The API's handlers, which know nothing of the port that a request came by."""

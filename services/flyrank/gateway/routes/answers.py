@@ -1,10 +1,7 @@
 """What a settled query gives."""
 
-import logging
-from contextlib import suppress
 from typing import Annotated
 
-from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
@@ -12,15 +9,12 @@ from flyrank.gateway import exports
 from flyrank.gateway.answer import View
 from flyrank.gateway.library import Library
 from flyrank.gateway.queries import Queries
-from flyrank.gateway.routes.table import Route, json_response, parameters, read
+from flyrank.gateway.routes.table import Attachment, Route
 from flyrank_protocol import api
-from flyrank_protocol.errors import FlyrankError
-
-log = logging.getLogger(__name__)
 
 
 class Revision(Struct):
-    revision: Annotated[int, Meta(ge=0)] | None = None
+    revision: Annotated[int, Meta(ge=0, le=2**40)] | None = None
 
 
 class PageRequest(Revision):
@@ -43,61 +37,45 @@ class AnswerRoutes:
 
     def routes(self) -> list[Route]:
         query = "/v1/queries/{query}"
-        export = Route("GET", f"{query}/export", self.export, "*/*", parameters=ExportRequest)
         return [
-            Route("GET", f"{query}/results", self.results, api.Page, parameters=PageRequest),
-            Route("GET", f"{query}/matches", self.matches, api.Matches, parameters=Revision),
-            Route("GET", f"{query}/weights", self.weights, api.Weights, parameters=Revision),
-            Route("POST", f"{query}/questions", self.questions, api.Results, api.Asking),
-            export._replace(access="signature"),
+            Route(f"GET {query}/results", self.results),
+            Route(f"GET {query}/matches", self.matches),
+            Route(f"GET {query}/weights", self.weights),
+            Route(f"POST {query}/questions", self.questions),
+            Route(f"GET {query}/export", self.export, "*/*", access="signature"),
         ]
 
-    async def results(self, request: web.Request) -> web.Response:
+    async def results(self, query: str, wanted: PageRequest) -> api.Page:
         """A page of a revision's results, or of what is folded into one tile."""
-        page = parameters(request, PageRequest)
-        with self._queries.using(request.match_info["query"]) as live:
-            answer, revision = await live.answer(page.revision, paging=True), live.revision
-            results = await answer.results(page.offset, page.limit, page.tile)
-            grown = await answer.grown(page.offset) if page.tile is None else {}
-            return json_response(api.Page(live.id, revision, page.offset, results, grown))
+        with self._queries.using(query) as live:
+            answer, revision = await live.answer(wanted.revision, paging=True), live.revision
+            results = await answer.results(wanted.offset, wanted.limit, wanted.tile)
+            grown = await answer.grown(wanted.offset) if wanted.tile is None else {}
+            more = {str(item): count for item, count in grown.items()}
+            return api.Page(query, revision, wanted.offset, results, more)
 
-    async def matches(self, request: web.Request) -> web.Response:
+    async def matches(self, query: str, wanted: Revision) -> api.Matches:
         """The cut-off, and how many items reach it."""
-        with self._queries.using(request.match_info["query"]) as live:
-            answer = await live.answer(parameters(request, Revision).revision)
-            return json_response(await answer.matches(await live.teaching.seen()))
+        with self._queries.using(query) as live:
+            answer = await live.answer(wanted.revision)
+            return await answer.matches(await live.teaching.seen())
 
-    async def weights(self, request: web.Request) -> web.Response:
+    async def weights(self, query: str, wanted: Revision) -> api.Weights:
         """The weights that give the scores."""
-        with self._queries.using(request.match_info["query"]) as live:
-            answer = await live.answer(parameters(request, Revision).revision)
-            return json_response(await answer.weights())
+        with self._queries.using(query) as live:
+            return await (await live.answer(wanted.revision)).weights()
 
-    async def questions(self, request: web.Request) -> web.Response:
+    async def questions(self, query: str, body: api.Asking | None) -> api.Results:
         """The unlabelled items whose labels would teach most. None comes twice."""
-        asking = await read(request, api.Asking, if_empty=b"{}")
-        with self._queries.using(request.match_info["query"]) as live:
-            return json_response(api.Results(await live.ask(asking.count)))
+        with self._queries.using(query) as live:
+            return api.Results(await live.ask((body or api.Asking()).count))
 
-    async def export(self, request: web.Request) -> web.StreamResponse:
+    async def export(self, query: str, wanted: ExportRequest) -> Attachment:
         """The results as CSV or JSON Lines, or their files as a ZIP archive."""
-        wanted = parameters(request, ExportRequest)
         given = {n: v for n, v in asdict(wanted).items() if n in View._fields and v is not None}
-        with self._queries.using(request.match_info["query"]) as live:
+        with self._queries.using(query) as live:
             answer = await live.answer(wanted.revision)
             view = View.of(replace(answer.query, **given))
             export = await exports.Export.of(self._library, answer, view, wanted.limit)
-            name = f"flyrank-{'best' if view.show == 'all' else view.show}.{wanted.format}"
-            response = web.StreamResponse()
-            response.headers["Content-Type"] = exports.MEDIA_TYPES[wanted.format]
-            response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-            await response.prepare(request)
-            try:
-                with suppress(ConnectionError):
-                    async for chunk in export.chunks(wanted.format):
-                        await response.write(chunk)
-            except (FlyrankError, OSError) as error:
-                log.warning("an export was cut off: %s", error)
-                if request.transport:  # so that a part cannot pass for the whole
-                    request.transport.abort()
-        return response
+        name = f"flyrank-{'best' if view.show == 'all' else view.show}.{wanted.format}"
+        return Attachment(export.chunks(wanted.format), exports.MEDIA_TYPES[wanted.format], name)

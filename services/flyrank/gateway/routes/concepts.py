@@ -1,13 +1,15 @@
 """Saved concepts and drafts."""
 
-from aiohttp import web
+import io
+
 from msgspec import Struct
 
 from flyrank.core.concepts import records
 from flyrank.core.concepts.store import Store
 from flyrank.core.sheets.labels import read_labels
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.routes.table import Route, json_response, parameters, read, read_bytes
+from flyrank.gateway.room import check_counts
+from flyrank.gateway.routes.table import Media, Route
 from flyrank_protocol import api
 
 _LINES = "application/jsonl"
@@ -24,40 +26,42 @@ class ConceptRoutes:
     def routes(self) -> list[Route]:
         concept = "/v1/concepts/{concept}"
         return [
-            Route("GET", "/v1/concepts", self.concepts, api.Concepts),
-            Route("POST", "/v1/concepts", self.import_concepts, api.Concepts, _LINES, status=201),
-            Route("GET", concept, self.concept_file, _LINES),
-            Route("PATCH", concept, self.change_concept, api.Concept, api.ConceptChange),
-            Route("DELETE", concept, self.delete_concept, None, status=204),
-            Route("POST", "/v1/labels", self.labels, api.SheetLabels, "text/csv", Encoding),
+            Route("GET /v1/concepts", self.concepts),
+            Route("POST /v1/concepts", self.import_concepts, takes=_LINES, status=201),
+            Route(f"GET {concept}", self.concept_file, _LINES),
+            Route(f"PATCH {concept}", self.change_concept),
+            Route(f"DELETE {concept}", self.delete_concept, status=204),
+            Route("POST /v1/labels", self.labels, takes="text/csv"),
         ]
 
-    async def concepts(self, _: web.Request) -> web.Response:
+    async def concepts(self) -> api.Concepts:
         """The saved concepts and then the drafts, newest first."""
-        return json_response(api.Concepts(await self._run(Store.summaries)))
+        return api.Concepts(await self._run(Store.summaries))
 
-    async def import_concepts(self, request: web.Request) -> web.Response:
+    async def import_concepts(self, body: bytes) -> api.Concepts:
         """Add the concepts of a file. None that is there is replaced."""
-        found = records.from_lines((await read_bytes(request)).split(b"\n"), "the file")
-        return json_response(api.Concepts(await self._run(Store.adopt, found)), 201)
+        found = records.from_lines(io.BytesIO(_bounded(body)), "the file")
+        return api.Concepts(await self._run(Store.adopt, found))
 
-    async def concept_file(self, request: web.Request) -> web.Response:
+    async def concept_file(self, concept: str) -> Media:
         """A concept as one file, for another collection."""
-        concept = await self._run(Store.read, request.match_info["concept"])
-        return web.Response(body=records.as_line(concept), content_type=_LINES)
+        return Media(records.as_line(await self._run(Store.read, concept)), _LINES)
 
-    async def change_concept(self, request: web.Request) -> web.Response:
+    async def change_concept(self, concept: str, body: api.ConceptChange) -> api.Concept:
         """Rename a concept, or mark all that the collection holds now as seen."""
-        change, concept = await read(request, api.ConceptChange), request.match_info["concept"]
-        seen = self._library.newest() if change.seen else None
-        return json_response(await self._run(Store.change, concept, change.name, seen))
+        seen = self._library.newest() if body.seen else None
+        return await self._run(Store.change, concept, body.name, seen)
 
-    async def delete_concept(self, request: web.Request) -> web.Response:
+    async def delete_concept(self, concept: str) -> None:
         """Delete a concept or a draft, with its labels."""
-        await self._run(Store.delete, request.match_info["concept"])
-        return web.Response(status=204)
+        await self._run(Store.delete, concept)
 
-    async def labels(self, request: web.Request) -> web.Response:
+    async def labels(self, wanted: Encoding, body: bytes) -> api.SheetLabels:
         """The items that a CSV file labels, ready for a query. Nothing is stored."""
-        content, encoding = await read_bytes(request), parameters(request, Encoding).encoding
-        return json_response(await self._library.aside(read_labels, content, encoding))
+        return await self._library.aside(read_labels, _bounded(body), wanted.encoding)
+
+
+def _bounded(file: bytes) -> bytes:
+    """A line takes as much memory as several cells."""
+    check_counts(sum(map(file.count, b",;\t|")) + 4 * max(map(file.count, b"\r\n")))
+    return file

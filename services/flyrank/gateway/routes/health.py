@@ -1,38 +1,49 @@
 """How the server is doing."""
 
 import prometheus_client
-from aiohttp import web
 from msgspec.structs import replace
 
 from flyrank.core.runtime.settings import Settings
+from flyrank.gateway import metrics
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.routes.table import Route, json_response
+from flyrank.gateway.routes.table import Media, Route
 from flyrank_protocol import api
+from flyrank_protocol.errors import Unavailable
 
 
 class HealthRoutes:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._settings = settings.as_environment()
-        self._library, self._workers = backend.library, backend.workers
+        self._library, self._roster = backend.library, backend.workers.roster
+        self._provider = backend.finder.name
 
     def routes(self) -> list[Route]:
         return [
-            Route("GET", "/v1/status", self.status, api.Status),
-            Route("GET", "/healthz", self.health, api.Health, access="open"),
-            Route("GET", "/metrics", self.metrics, "text/plain", access="open"),
+            Route("GET /v1/status", self.status),
+            Route("GET /healthz", self.health, access="open"),
+            Route("GET /metrics", self.metrics, "text/plain", access="open"),
         ]
 
-    async def status(self, _: web.Request) -> web.Response:
+    async def status(self) -> api.Status:
         """The collection, the workers, and how far indexing is."""
-        live = {"indexing": self._workers.indexing, "workers": self._workers.describe()}
-        return json_response(replace(self._library.status(), settings=self._settings, **live))
+        return replace(
+            self._library.status(),
+            settings=self._settings,
+            provider=self._provider,
+            indexing=self._roster.indexing,
+            workers=self._roster.describe(),
+        )
 
-    async def health(self, _: web.Request) -> web.Response:
+    async def health(self) -> api.Health:
         """200 once every worker has reported ready, and 503 until then."""
-        ready = self._workers.ready.is_set()
-        return json_response(api.Health(ready), 200 if ready else 503)
+        if not self._roster.ready.is_set():
+            raise Unavailable(f"Still waiting for the {', '.join(self._roster.awaited())}.")
+        return api.Health(ready=True)
 
-    async def metrics(self, _: web.Request) -> web.Response:
+    async def metrics(self) -> Media:
         """Prometheus metrics for the whole pipeline."""
-        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+        metrics.ITEMS.set(self._library.latest().count)
+        self._roster.measure()
+        return Media(
+            prometheus_client.generate_latest(), "text/plain; version=0.0.4; charset=utf-8"
+        )

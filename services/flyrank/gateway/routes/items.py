@@ -1,24 +1,13 @@
 """The collection and its items."""
 
-import os
-
-from aiohttp import web
-from aiohttp.abc import AbstractStreamWriter
 from msgspec import Struct
 
 from flyrank.core import files
 from flyrank.core.collection import facets
 from flyrank.core.collection.schema import as_folder, as_path
 from flyrank.gateway.library import Library
-from flyrank.gateway.routes.table import (
-    MEDIA_HEADERS,
-    Route,
-    jpeg_response,
-    json_response,
-    parameters,
-)
+from flyrank.gateway.routes.table import Media, OnDisk, Route
 from flyrank_protocol import api
-from flyrank_protocol.errors import NotFound
 
 _SAMPLE = 60
 
@@ -27,83 +16,56 @@ class Under(Struct):
     under: api.Words = ""
 
 
-class _ThisFile(web.FileResponse):
-    """Left to itself, aiohttp would send a.jpg.gz for a.jpg."""
-
-    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
-        headers = request.headers.copy()
-        headers.popall("Accept-Encoding", None)
-        return await super().prepare(request.clone(headers=headers))
-
-
 class ItemRoutes:
     def __init__(self, library: Library) -> None:
         self._library = library
 
     def routes(self) -> list[Route]:
-        item = "/v1/items/{item}"
+        item = "GET /v1/items/{item}"
         return [
-            Route("GET", item, self.item, api.Item),
-            Route("GET", f"{item}/thumbnail", self.thumbnail, "image/jpeg", access="signature"),
-            Route("GET", f"{item}/preview", self.preview, "image/jpeg", access="signature"),
-            Route("GET", f"{item}/clip", self.clip, "video/mp4", access="signature"),
-            Route("GET", f"{item}/file", self.file, "*/*", access="signature"),
-            Route("GET", f"{item}/vector", self.vector, api.ItemVector),
-            Route("GET", "/v1/sample", self.sample, api.Results),
-            Route("GET", "/v1/folders", self.folders, api.Folders, parameters=Under),
+            Route(item, self.item),
+            Route(f"{item}/thumbnail", self.thumbnail, "image/jpeg", access="signature"),
+            Route(f"{item}/preview", self.preview, "image/jpeg", access="signature"),
+            Route(f"{item}/clip", self.clip, "video/mp4", access="signature"),
+            Route(f"{item}/file", self.file, "*/*", access="signature"),
+            Route(f"{item}/vector", self.vector),
+            Route("GET /v1/sample", self.sample),
+            Route("GET /v1/folders", self.folders),
         ]
 
-    async def item(self, request: web.Request) -> web.Response:
+    async def item(self, item: int) -> api.Item:
         """An item's paths, and all else that is known of it."""
-        return json_response(self._library.item(_item(request)))
+        return self._library.item(item)
 
-    async def thumbnail(self, request: web.Request) -> web.Response:
+    async def thumbnail(self, item: int) -> Media:
         """A small, upright JPEG of an item."""
-        return jpeg_response(await self._library.thumbnail(_item(request)))
+        return Media(await self._library.thumbnail(item), "image/jpeg")
 
-    async def preview(self, request: web.Request) -> web.Response:
+    async def preview(self, item: int) -> Media:
         """A large, upright JPEG of an item, whatever its format."""
-        return jpeg_response(await self._library.preview(_item(request)))
+        return Media(await self._library.preview(item), "image/jpeg")
 
-    async def clip(self, request: web.Request) -> web.Response:
+    async def clip(self, item: int) -> Media:
         """Some seconds from a moment on as H.264, whole or by ranges."""
-        clip = await self._library.clip(_item(request))
-        headers = {"Content-Type": "video/mp4", "Accept-Ranges": "bytes", **MEDIA_HEADERS}
-        try:
-            start, end, _ = request.http_range.indices(len(clip))
-        except ValueError:
-            start = end = 0
-        if "Range" not in request.headers or start >= end:
-            return web.Response(body=clip, headers=headers)
-        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(clip)}"
-        return web.Response(body=clip[start:end], status=206, headers=headers)
+        return Media(await self._library.clip(item), "video/mp4")
 
-    async def file(self, request: web.Request) -> web.FileResponse:
+    async def file(self, item: int) -> OnDisk:
         """An item's original file, whole or by ranges."""
-        found = await self._library.file(_item(request))
-        headers = {"Content-Type": found.media_type, **MEDIA_HEADERS}
-        return _ThisFile(os.fsdecode(found.path), headers=headers)
+        found = await self._library.file(item)
+        return OnDisk(found.path, found.media_type)
 
-    async def vector(self, request: web.Request) -> web.Response:
+    async def vector(self, item: int) -> api.ItemVector:
         """An item's stored vector."""
-        item = _item(request)
-        return json_response(api.ItemVector(item, self._library.vectors([item])[0].tolist()))
+        return api.ItemVector(item, self._library.vectors([item])[0].tolist())
 
-    async def sample(self, _: web.Request) -> web.Response:
+    async def sample(self) -> api.Results:
         """Some items from all over the collection, to start from."""
         rows = self._library.latest()
         items = rows.items[rows.sample(_SAMPLE)]
-        return json_response(api.Results(self._library.results(items, 0 * items.astype("f4"))))
+        return api.Results(self._library.results(items, 0 * items.astype("f4")))
 
-    async def folders(self, request: web.Request) -> web.Response:
+    async def folders(self, wanted: Under) -> api.Folders:
         """The indexed folders, or those in one of them."""
-        catalogue, under = self._library.catalogue, parameters(request, Under).under.encode()
+        catalogue, under = self._library.catalogue, wanted.under.encode()
         found = facets.subfolders(catalogue, as_folder(under)) if under else catalogue.roots()
-        return json_response(api.Folders([files.readable(as_path(each)) for each in found]))
-
-
-def _item(request: web.Request) -> int:
-    text = request.match_info["item"]
-    if not (text.isascii() and text.isdecimal() and len(text) < 19):
-        raise NotFound(f"The collection has no item {text[:40]!r}.")
-    return int(text)
+        return api.Folders([files.readable(as_path(each)) for each in found])

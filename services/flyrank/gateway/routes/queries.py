@@ -1,20 +1,14 @@
 """Asking, and changing what is asked."""
 
-import asyncio
 from contextlib import suppress
-
-import msgspec
-from aiohttp import web
 
 from flyrank.core.concepts.store import Store
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.keeping import kept_fields
 from flyrank.gateway.queries import Queries
-from flyrank.gateway.routes.table import Route, jpeg_response, json_response, read
+from flyrank.gateway.routes.table import Events, Media, Route
 from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound
-
-_KEEP_ALIVE_SECONDS = 15
 
 
 class QueryRoutes:
@@ -24,28 +18,27 @@ class QueryRoutes:
     def routes(self) -> list[Route]:
         query = "/v1/queries/{query}"
         return [
-            Route("POST", "/v1/search", self.search, api.Ranking, api.Query),
-            Route("POST", "/v1/queries", self.open_query, api.Ranking, api.Query, status=201),
-            Route("GET", query, self.describe_query, api.QueryState),
-            Route("PATCH", query, self.change_query, api.Ranking, api.QueryChange),
-            Route("DELETE", query, self.close_query, None, status=204),
-            Route("GET", f"{query}/events", self.events, "text/event-stream"),
-            Route("GET", query + "/examples/{key}", self.example, "image/jpeg", access="signature"),
-            Route("POST", f"{query}/save", self.save, api.Concept, api.Naming),
+            Route("POST /v1/search", self.search),
+            Route("POST /v1/queries", self.open_query, status=201),
+            Route(f"GET {query}", self.describe_query),
+            Route(f"PATCH {query}", self.change_query),
+            Route(f"DELETE {query}", self.close_query, status=204),
+            Route(f"GET {query}/events", self.events, "text/event-stream"),
+            Route(f"GET {query}/examples/{{key}}", self.example, "image/jpeg", access="signature"),
+            Route(f"POST {query}/save", self.save),
         ]
 
-    async def search(self, request: web.Request) -> web.Response:
+    async def search(self, body: api.Query) -> api.Ranking:
         """A query's settled ranking or, once its budget is spent, the best so far."""
-        return json_response(await self._queries.search(await read(request, api.Query)))
+        return await self._queries.search(body)
 
-    async def open_query(self, request: web.Request) -> web.Response:
+    async def open_query(self, body: api.Query) -> api.Ranking:
         """Open a live query."""
-        live = await self._queries.open(await read(request, api.Query), lasting=True)
-        return json_response(live.best_so_far(), 201)
+        return (await self._queries.open(body, lasting=True)).best_so_far()
 
-    async def describe_query(self, request: web.Request) -> web.Response:
+    async def describe_query(self, query: str) -> api.QueryState:
         """A live query's fields, its examples as they stand, and its concept."""
-        with self._queries.using(request.match_info["query"]) as live:
+        with self._queries.using(query) as live:
             concept, stored, run = None, None, self._backend.concepts.run
             if kept_in := live.teaching.keeper.concept:
                 with suppress(NotFound):  # deleted meanwhile
@@ -54,53 +47,32 @@ class QueryRoutes:
             fields, labels = live.teaching.told.query, live.inputs.describe()
             edited = stored not in (None, kept_fields(fields))
             signature = self._backend.library.sign(live.id)
-            return json_response(
-                api.QueryState(live.id, live.revision, fields, labels, concept, edited, signature)
-            )
+            return api.QueryState(query, live.revision, fields, labels, concept, edited, signature)
 
-    async def change_query(self, request: web.Request) -> web.Response:
+    async def change_query(self, query: str, body: api.QueryChange) -> api.Ranking:
         """Change a live query's fields or labels, which starts its next revision."""
-        change = await read(request, api.QueryChange)
-        with self._queries.using(request.match_info["query"]) as live:
-            await live.change(change)
-            return json_response(live.best_so_far())
+        with self._queries.using(query) as live:
+            await live.change(body)
+            return live.best_so_far()
 
-    async def close_query(self, request: web.Request) -> web.Response:
+    async def close_query(self, query: str) -> None:
         """Close a live query. Its draft or concept stays."""
-        with self._queries.using(request.match_info["query"]) as live:
+        with self._queries.using(query) as live:
             self._queries.close(live)
-        return web.Response(status=204)
 
-    async def events(self, request: web.Request) -> web.StreamResponse:
+    async def events(self, query: str) -> Events:
         """The current ranking, then one each time it changes. A slow reader skips ahead."""
-        headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
-        response = web.StreamResponse(headers=headers)
-        with self._queries.using(request.match_info["query"]) as live:
-            await response.prepare(request)
-            sent = None
-            while not live.closed:
-                if live.ranking and live.ranking is not sent:
-                    sent = live.ranking
-                    await response.write(
-                        b"event: ranking\ndata: %s\n\n" % msgspec.json.encode(sent)
-                    )
-                    continue
-                try:
-                    async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                        await live.news()
-                except TimeoutError:
-                    await response.write(b":\n\n")
-        return response
+        with self._queries.using(query) as live:
+            return Events(live.rankings())
 
-    async def example(self, request: web.Request) -> web.Response:
+    async def example(self, query: str, key: str) -> Media:
         """What was embedded of an example that is not an item."""
-        with self._queries.using(request.match_info["query"]) as live:
-            if not (jpeg := live.inputs.picture(request.match_info["key"])):
+        with self._queries.using(query) as live:
+            if not (jpeg := live.inputs.picture(key)):
                 raise NotFound("The query has no picture with that key.")
-        return jpeg_response(jpeg)
+        return Media(jpeg, "image/jpeg")
 
-    async def save(self, request: web.Request) -> web.Response:
+    async def save(self, query: str, body: api.Naming) -> api.Concept:
         """Store a live query as it stands, under a name."""
-        naming = await read(request, api.Naming)
-        with self._queries.using(request.match_info["query"]) as live:
-            return json_response(await live.save(naming.name))
+        with self._queries.using(query) as live:
+            return await live.save(body.name)

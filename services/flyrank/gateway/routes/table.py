@@ -1,66 +1,86 @@
-"""What every handler is made of."""
+"""The routes that both ports serve. A handler's annotations say what it takes and gives.
 
-from collections.abc import Awaitable, Callable
-from typing import Literal, NamedTuple, TypeVar
+Its parameters are named after the parts of its path, or `wanted` for the query string, or `body`.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_type_hints
+from urllib.parse import unquote
 
 import msgspec
-from aiohttp import web
 
 from flyrank_protocol import api
-from flyrank_protocol.errors import BadInput
-
-T = TypeVar("T")
-
-MEDIA_HEADERS = {
-    "Cache-Control": "private, max-age=86400",
-    # No script runs. The origin stays, or the browser's own player could not load a video.
-    "Content-Security-Policy": "sandbox allow-same-origin allow-downloads",
-}
+from flyrank_protocol.errors import BadInput, NotAllowed, NotFound
 
 
-class Route(NamedTuple):
-    method: str
-    path: str
-    handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    reply: type | str | None  # a JSON body's type, or another body's media type
-    body: type | str | None = None
-    parameters: type | None = None
-    status: int = 200
-    access: Literal["token", "signature", "open"] = "token"
+class Media(NamedTuple):
+    content: bytes
+    media_type: str
 
 
-def json_response(body: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(body), status=status, content_type="application/json"
-    )
+class OnDisk(NamedTuple):
+    path: bytes
+    media_type: str
 
 
-def jpeg_response(jpeg: bytes) -> web.Response:
-    return web.Response(body=jpeg, content_type="image/jpeg", headers=MEDIA_HEADERS)
+class Attachment(NamedTuple):
+    chunks: AsyncGenerator[bytes]
+    media_type: str
+    name: str
 
 
-def parameters(request: web.Request, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(dict(request.query), kind, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadInput(f"The parameters are not valid: {error}.") from error
+class Events(NamedTuple):
+    rankings: AsyncGenerator[api.Ranking | None]  # None now and then, while nothing changes
 
 
-async def read_bytes(request: web.Request) -> bytes:
-    if (request.content_length or 0) > api.MAX_BODY_BYTES:
-        raise web.HTTPRequestEntityTooLarge(api.MAX_BODY_BYTES, request.content_length or 0)
-    return await request.read()
+Outcome = msgspec.Struct | Media | OnDisk | Attachment | Events | None
 
 
-async def read(request: web.Request, kind: type[T], if_empty: bytes = b"") -> T:
-    body = await read_bytes(request) or if_empty
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"The body is not valid: {error}.") from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        if b"NaN" in body or b"Infinity" in body:  # as Python's json module writes them
-            raise BadInput(
-                "The body is not valid JSON: numbers cannot be NaN or infinite."
-            ) from None
-        raise BadInput(f"The body is not valid JSON ({error}).") from error
+class Route:
+    def __init__(
+        self,
+        line: str,
+        handler: Callable[..., Awaitable[Outcome]],
+        gives: str | None = None,
+        *,
+        takes: str | None = None,
+        status: int = 200,
+        access: Literal["token", "signature", "open"] = "token",
+    ) -> None:
+        """`gives` and `takes` are the media types of bodies that are not messages."""
+        self.method, self.path = line.split()
+        self.handler, self.gives, self.takes = handler, gives, takes
+        self.status, self.access = status, access
+        self.types = get_type_hints(handler)
+        self.pattern = re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/]+)", re.escape(self.path)))
+
+    def arguments(self, names: Mapping[str, str], parameters: Mapping[str, str]) -> dict[str, Any]:
+        """All but the body."""
+        arguments: dict[str, Any] = dict(names)
+        if "item" in names:
+            arguments["item"] = _item(names["item"])
+        if kind := self.types.get("wanted"):
+            try:
+                arguments["wanted"] = msgspec.convert(dict(parameters), kind, strict=False)
+            except (msgspec.ValidationError, UnicodeError) as error:
+                raise BadInput(f"The parameters are not valid: {error}.") from error
+        return arguments
+
+
+def find(routes: Sequence[Route], method: str, path: str) -> tuple[Route, dict[str, str]]:
+    """The route for a path that is still quoted, and the parts of the path that it names."""
+    others = []
+    for route in routes:
+        if found := route.pattern.fullmatch(path):
+            if route.method == method:
+                return route, {name: unquote(part) for name, part in found.groupdict().items()}
+            others.append(route.method)
+    message = f"The API has no {method[:20]} at this path."
+    raise NotAllowed(message, others) if others else NotFound(message)
+
+
+def _item(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise NotFound(f"The collection has no item {text[:40]!r}.")
+    return int(text)

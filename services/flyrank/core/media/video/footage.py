@@ -12,7 +12,7 @@ from flyrank.core.media.picture import Picture
 from flyrank.core.media.video.decoding import Decoder, NoFreshStart
 from flyrank.core.media.video.frames import Screen
 from flyrank.core.media.video.packets import NEVER, SECOND, Clock, Every, Packet, Rule, marked
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 from flyrank_protocol.errors import Unusable
 
 MAX_FRAME_PIXELS = 140_000_000

@@ -20,7 +20,7 @@ from flyrank.core.models.native.siglip import ImageWeights, Layer, Mlp, Pooling,
 from flyrank.core.models.spec import ModelSpec, TowerKind
 from flyrank.core.models.tokenizer import Tokenizer
 from flyrank.core.models.torch_tower import make_module
-from flyrank.core.runtime.device import cores
+from flyrank.core.runtime.capacity import cores
 
 _MADE_UP_TEXTS = (
     "lamp",

@@ -1,4 +1,4 @@
-"""Thumbnails on disk, up to a size. Those that were not shown for longest go first."""
+"""Cached files, up to a size. Those that were not used for longest go first."""
 
 import os
 import threading
@@ -8,42 +8,39 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from flyrank.core.collection.manifest import Layout
-
 _BLOCK = 4096  # a file takes whole ones
 
 
-class Thumbnails:
-    """A fault of the disk, a full one included, only costs the cache."""
+class Shelf:
+    """They lie two levels down. A fault of the disk, a full one included, only costs the cache."""
 
-    def __init__(self, layout: Layout, most_bytes: float) -> None:
-        self._layout, self._most_bytes = layout, most_bytes
+    def __init__(self, folder: Path, most_bytes: float) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
         self._total = 0
         self._changing = threading.Lock()
 
-    def get(self, item: int) -> bytes | None:
-        path = self._layout.thumbnail(item)
+    def get(self, path: Path) -> bytes:
+        """It is empty if it is missing, and may be cut short."""
+        content = b""
         with suppress(OSError):
-            if (jpeg := path.read_bytes()).endswith(b"\xff\xd9"):  # so it was written whole
-                with suppress(OSError), self._changing:
-                    self._note(path, len(jpeg))
+            if content := path.read_bytes() if self._most_bytes else b"":
+                with self._changing:
+                    self._note(path, len(content))
                     _stamp(path)
-                return jpeg
-        return None
+        return content
 
-    def put(self, item: int, jpeg: bytes) -> None:
-        path = self._layout.thumbnail(item)
+    def put(self, path: Path, content: bytes) -> None:
         with suppress(OSError), self._changing:
-            self._note(path, len(jpeg))
+            self._note(path, len(content))
             if path in self._sizes:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(jpeg)
+                path.write_bytes(content)
                 _stamp(path)
 
     @cached_property
     def _sizes(self) -> OrderedDict[Path, int]:
         found = []
-        for path in self._layout.thumbnails.glob("*/*.jpg"):
+        for path in self._folder.glob("*/*"):
             with suppress(FileNotFoundError):  # forgotten just now
                 status = path.stat()
                 found.append((status.st_mtime_ns, path, _on_disk(status.st_size)))

@@ -1,0 +1,117 @@
+"""Python's values as examples. Pillow and NumPy are known by their methods, and not imported."""
+
+import io
+import numbers
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from flyrank_protocol import api
+from flyrank_protocol.errors import BadInput, TooLarge
+from flyrank_protocol.limits import MAX_BODY_BYTES
+
+_SIDE = 800  # the server keeps no more of an example, and a model sees less
+_ORIENTATION = 274
+_PNG_COLOURS = {(): 0, (1,): 0, (3,): 2, (4,): 6}  # by an array's shape past height and width
+
+
+class Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+class Image(Protocol):
+    def getexif(self) -> Any: ...
+
+
+One = int | api.Result | api.Example | str | os.PathLike[str] | bytes | Image | Array
+Examples = One | Iterable[One] | Iterable[float] | Iterable[Iterable[float]]
+
+
+def as_examples(given: Any) -> list[api.Example]:
+    """One example, or any number of them."""
+    match given:
+        case api.Example():
+            return [given]
+        case api.Result() | api.Item():
+            return [api.Example(item=given.item)]
+        case numbers.Integral() if not isinstance(given, bool):
+            return [api.Example(item=int(given))]
+        case str() if given.lower().startswith(("http://", "https://")):
+            return [api.Example(url=given)]
+        case str() | os.PathLike():
+            return [read_file(given)]
+        case bytes() | bytearray() | memoryview():
+            return [api.Example(image=bytes(given))]
+    if hasattr(given, "getexif"):
+        return [api.Example(image=_tiff(given))]
+    if hasattr(given, "__array__"):
+        return _of_array(given.detach().cpu() if hasattr(given, "detach") else given)
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise BadInput(
+            f"A {type(given).__name__} is no example: "
+            "give an item, a result, a path, a URL, bytes, a Pillow image or an array."
+        )
+    several = list(given)
+    if any(isinstance(e, numbers.Real) and not isinstance(e, numbers.Integral) for e in several):
+        return [api.Example(vector=several)]
+    return [example for each in several for example in as_examples(each)]
+
+
+def read_file(name: str | os.PathLike[str]) -> api.Example:
+    path = Path(name).expanduser()
+    try:
+        with path.open("rb") as file:
+            image = file.read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"The example {name} cannot be read ({error.strerror}).") from error
+    if len(image) > MAX_BODY_BYTES:
+        raise TooLarge(f"The example {name} is over {MAX_BODY_BYTES // 2**20} MB.")
+    return api.Example(image=image, title=os.fsencode(path.name).decode(errors="replace"))
+
+
+def _of_array(given: Any) -> list[api.Example]:
+    array = given.__array__()
+    kind, shape = array.dtype.kind, array.shape
+    if array.dtype.name == "uint8" and len(shape) > 1 and shape[2:] in _PNG_COLOURS and array.size:
+        return [api.Example(image=_png(array))]
+    if kind == "f" and len(shape) == 1:
+        return [api.Example(vector=array.tolist())]
+    if len(shape) < 2 and kind in "iuUO":
+        return as_examples(array.tolist())
+    if (kind, len(shape)) == ("f", 2) or (array.dtype.name, len(shape)) == ("uint8", 4):
+        return as_examples(list(array))
+    raise BadInput(
+        f"An array of {array.dtype.name} with shape {shape} is no example: vectors are floats, "
+        "and a picture is uint8 with its colours last."
+    )
+
+
+def _tiff(image: Any) -> bytes:
+    """The one format that holds every mode, and it is written at once."""
+    image.load()
+    tags, profile = (
+        {_ORIENTATION: image.getexif().get(_ORIENTATION, 1)},
+        image.info.get("icc_profile"),
+    )
+    if "transparency" in image.info or image.mode in ("1", "P", "PA", "YCbCr", "HSV"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if (scale := _SIDE / max(min(image.size), 1)) < 1:
+        image = image.resize([round(side * scale) for side in image.size])
+    file = io.BytesIO()
+    image.copy().save(file, "TIFF", tiffinfo=tags, icc_profile=profile, compression="raw")
+    return file.getvalue()
+
+
+def _png(pixels: Any) -> bytes:
+    def chunk(name: bytes, data: bytes) -> bytes:
+        return len(data).to_bytes(4) + name + data + zlib.crc32(name + data).to_bytes(4)
+
+    height, width, *colours = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOURS[tuple(colours)], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels), 0)
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
