@@ -128,7 +128,7 @@ class ErrorReply(Struct, frozen=True):
     error: Problem
 
 
-class Result(Struct, frozen=True, omit_defaults=True):
+class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     item: int
     path: str
     score: float

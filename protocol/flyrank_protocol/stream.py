@@ -1,12 +1,10 @@
 """The messages of the TCP port, which carries the HTTP API's requests as MessagePack maps."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from flyrank_protocol.api import Problem
-
-T = TypeVar("T")
 
 
 class Hello(Struct, frozen=True, forbid_unknown_fields=True):
@@ -23,10 +21,10 @@ class Request(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     cancel: bool = False  # ends the request with this id, in place of making one
 
 
-class Reply(Struct, Generic[T], frozen=True, omit_defaults=True):
+class Reply(Struct, frozen=True, omit_defaults=True):
     id: int | str | None  # null if the whole connection is refused
     status: int
-    body: T | None = None
+    body: Any = None
     type: str | None = None  # the media type of a body of bytes
     more: bool = False  # further replies to this request follow
     error: Problem | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from flyrank.cli import concept_commands
+from flyrank.cli import concept_commands, load_command
 from flyrank.cli.options import (
     ALL,
     INDEXING,
@@ -212,6 +212,9 @@ def status(
     from flyrank.cli import describing
 
     (describing.skipped if skipped else describing.status)(settings, as_json=as_json)
+
+
+app.command()(load_command.load)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from flyrank.cli.querying import Asked, with_names
@@ -29,7 +30,7 @@ def connected(settings: Settings, asked: Asked) -> Iterator[Client]:
         else:
             from flyrank.cli.serving import private_server
 
-            with private_server(settings) as server:
+            with private_server(replace(settings, fetchers=1)) as server:
                 yield Client(lambda: server, _PATIENCE_SECONDS)
     except FlyrankError as error:
         raise type(error)(with_names(str(error), asked)) from error

@@ -52,8 +52,8 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
 @contextmanager
 def private_server(settings: Settings) -> Iterator[Announcement]:
     settings.check_provider()
-    _prepare(matching.open_existing(settings).model, choose_device(settings.device))
-    settings = replace(settings, host="127.0.0.1", port=0, fetchers=1, log_level="warning")
+    prepare(settings)
+    settings = replace(settings, host="127.0.0.1", port=0, log_level="warning")
     with listen(settings) as listeners, supervise(settings, listeners, None) as supervisor:
         announcement = supervisor.wait_until_ready()
         done = threading.Event()
@@ -69,6 +69,12 @@ def private_server(settings: Settings) -> Iterator[Announcement]:
         finally:
             done.set()
             keeper.join()
+
+
+def prepare(settings: Settings, *, with_model: bool = True) -> None:
+    """For processes of our own, on a collection that exists."""
+    spec, device = matching.open_existing(settings).model, choose_device(settings.device)
+    _prepare(spec if with_model else None, device)
 
 
 def _prepare(spec: ModelSpec | None, device: str) -> None:

@@ -1,6 +1,7 @@
 """Jobs that compete for the same workers: when to refuse more, and when one runs alone."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -10,8 +11,8 @@ from flyrank.gateway import metrics
 from flyrank_protocol.errors import Busy
 
 # A burst may queue up. A queue that does not go away only makes everyone late, and is kept short.
-_BURST_SECONDS = 1.0
-_LONGEST_WAIT, _STANDING_WAIT = 15.0, 0.4
+_BURST_SECONDS, _CALM_SECONDS = 1.0, 5.0
+_LONGEST_WAIT, _STANDING_WAIT = 15.0, 0.1
 _ALWAYS_TAKEN = 8  # queries, to keep the workers fed whatever the estimate says
 _MEMORY = 0.98  # of the pace, at each answer
 _QUARANTINE_SECONDS = 30
@@ -23,6 +24,8 @@ class Lane:
         self._queries: Counter[str] = Counter()
         self._busy = self._answers = 0.0
         self._since = self._answered = self._was_short = time.monotonic()
+        self._refused = -math.inf
+        self._coming = 0  # queries that were admitted, and whose jobs come in the loop's next turn
         self._gate, self._suspects = asyncio.Lock(), 0
         metrics.JOBS.labels(name).set_function(lambda: len(self._jobs))
         metrics.BACKLOG.labels(name).set_function(self.wait)
@@ -49,18 +52,25 @@ class Lane:
 
     def wait(self) -> float:
         """Workers take queries in turns, so a new one waits for one job of each."""
-        return len(self._queries) * self._busy / max(self._answers, 1)
+        return (len(self._queries) + self._coming) * self._busy / max(self._answers, 1)
 
     def admit(self) -> None:
         now, wait = time.monotonic(), self.wait()
-        if len(self._queries) < _ALWAYS_TAKEN or wait < _STANDING_WAIT / 4:
+        is_burst = now - self._was_short < _BURST_SECONDS and now - self._refused > _CALM_SECONDS
+        if len(self._queries) + self._coming < _ALWAYS_TAKEN or wait < _STANDING_WAIT:
             self._was_short = now
-        elif wait > (_LONGEST_WAIT if now - self._was_short < _BURST_SECONDS else _STANDING_WAIT):
+        elif not is_burst or wait > _LONGEST_WAIT:
+            self._refused = now
             raise Busy("The server has more queries than it can answer in time: try again.")
+        self._coming += 1
+        asyncio.get_running_loop().call_soon(self._arrive)
 
     def is_queued(self, job: int, seconds: float) -> bool:
         """Whether a job that is late is only behind others, which are being answered."""
         return next(iter(self._jobs), job) != job and time.monotonic() - self._answered < seconds
+
+    def _arrive(self) -> None:
+        self._coming -= 1
 
     @asynccontextmanager
     async def turn(self, *, alone: bool) -> AsyncIterator[None]:

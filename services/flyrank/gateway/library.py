@@ -37,7 +37,7 @@ class Library:
     def __init__(self, settings: Settings, access: Access, workers: Workers) -> None:
         self.latest = Follower(settings.collection).latest
         layout = Layout(settings.collection)
-        self.catalogue = Catalogue(layout)
+        self.catalogue = _mapped(layout)
         self._thumbnails = Shelf(layout.thumbnails, settings.thumbnail_megabytes * 10**6)
         self.sign = access.sign
         self._clips: dict[int, bytes] = {}
@@ -48,8 +48,7 @@ class Library:
         """Long work on the catalogue, on a thread and a connection of its own."""
 
         def run() -> T:
-            with closing(Catalogue(self.catalogue.layout)) as catalogue:
-                catalogue.database.execute(f"PRAGMA mmap_size = {2**31}")
+            with closing(_mapped(self.catalogue.layout)) as catalogue:
                 return work(catalogue, *arguments)
 
         return await asyncio.to_thread(run)
@@ -169,6 +168,13 @@ class Library:
         path, raw = files.as_text(place.path)
         signature = self.sign(item) if place.has_file else None
         return api.Result(item, path, score, signature, raw, *place.seconds, place.offline)
+
+
+def _mapped(layout: Layout) -> Catalogue:
+    """A ranking's items lie all over it, and reading would copy a page for each."""
+    catalogue = Catalogue(layout)
+    catalogue.database.execute(f"PRAGMA mmap_size = {2**31}")
+    return catalogue
 
 
 def _unknown(item: int) -> NotFound:

@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import gc
 import os
-import resource
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ import msgspec
 
 from flyrank.core import files
 from flyrank.core.concepts.store import Store
+from flyrank.core.runtime import capacity
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway import providers
 from flyrank.gateway.access import Access
@@ -39,7 +39,6 @@ from flyrank.gateway.routes.queries import QueryRoutes
 from flyrank.gateway.routes.table import Route
 from flyrank.gateway.workers import Workers
 from flyrank_protocol.api import Announcement
-from flyrank_protocol.limits import MAX_CONNECTIONS
 from flyrank_protocol.servers import ANNOUNCEMENT
 from flyrank_protocol.sockets import Bus
 
@@ -55,7 +54,7 @@ async def serve(
     settings: Settings, bus: Bus, listeners: Listeners, home: Path, pulse: Callable[[], None]
 ) -> None:
     """Answer until SIGTERM. `home` is the folder for the token and the announcement."""
-    _allow_enough_files()
+    capacity.allow_open_files()
     access = Access(home)
     async with AsyncExitStack() as stack:
         session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
@@ -68,6 +67,7 @@ async def serve(
         await stack.enter_async_context(TcpPort(*served).open(listeners.tcp))
         stack.callback(queries.close_all)
         gc.freeze()  # or a full collection would stall a query now and then
+        gc.set_threshold(10_000)  # a ranking alone makes hundreds of objects, and no garbage
         main = asyncio.current_task()
         assert main
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -106,16 +106,6 @@ def _routes(backend: Backend, queries: Queries, settings: Settings) -> list[Rout
         *ItemRoutes(backend.library).routes(),
         *HealthRoutes(backend, settings).routes(),
     ]
-
-
-def _allow_enough_files() -> None:
-    """The usual 1,024 would run out long before the limit of connections."""
-    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = (
-        4 * MAX_CONNECTIONS if most == resource.RLIM_INFINITY else min(4 * MAX_CONNECTIONS, most)
-    )
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, wanted), most))
 
 
 def _address(scheme: str, listener: socket.socket) -> str:

@@ -37,6 +37,7 @@ _DEADLINES = 10, 20, 40  # seconds for each attempt in turn; pictures get four t
 # Of one worker. Any other job's failure is its whole query's, so that takes more proof.
 _DEATHS_OF_A_PICTURE, _DEATHS_OF_OTHERS = 2, 4
 _SILENT_SECONDS = 3
+_AT_A_TIME = 8
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ class Workers:
         self._attempts: dict[int, _Attempt] = {}
         self._permits: dict[int, tuple[str, Permit]] = {}
         self._load: Counter[str] = Counter()
+        self._draining: dict[Socket, asyncio.Handle] = {}
         for name in names:
             bus.connect(name)
         for socket in bus.inboxes:
@@ -161,18 +163,27 @@ class Workers:
             held[1].release(size, retry_after)
 
     def _drain(self, socket: Socket) -> None:
-        for message in drain(socket):
-            if isinstance(message, Reply):
-                if (attempt := self._attempts.get(message.job)) and not attempt.reply.done():
-                    attempt.reply.set_result(message)
-            elif isinstance(message, messages.Downloaded):
-                self._release(message.job, message.size, message.retry_after)
-                if message.size and (attempt := self._attempts.get(message.job)):
-                    self.embedding.add(message.job, attempt.query)
-            elif isinstance(message, messages.IndexingProgress):
-                self.roster.indexing = message.progress
-            elif isinstance(message, Heartbeat) and self.roster.hear(message):
-                self._lose_jobs(message.worker)
+        """A few at a time: each sets off work, and new requests must not wait for all of it."""
+        loop, taken = asyncio.get_running_loop(), [*itertools.islice(drain(socket), _AT_A_TIME)]
+        if pending := self._draining.pop(socket, None):
+            pending.cancel()
+        if len(taken) == _AT_A_TIME:
+            self._draining[socket] = loop.call_soon(self._drain, socket)
+        for message in taken:
+            self._take(message)
+
+    def _take(self, message: messages.Message) -> None:
+        if isinstance(message, Reply):
+            if (attempt := self._attempts.get(message.job)) and not attempt.reply.done():
+                attempt.reply.set_result(message)
+        elif isinstance(message, messages.Downloaded):
+            self._release(message.job, message.size, message.retry_after)
+            if message.size and (attempt := self._attempts.get(message.job)):
+                self.embedding.add(message.job, attempt.query)
+        elif isinstance(message, messages.IndexingProgress):
+            self.roster.indexing = message.progress
+        elif isinstance(message, Heartbeat) and self.roster.hear(message):
+            self._lose_jobs(message.worker)
 
     def _lose_jobs(self, worker: str) -> None:
         lost = {

@@ -3,10 +3,13 @@
 import math
 import mmap
 import os
+import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from flyrank_protocol.limits import MAX_CONNECTIONS
 
 _OURS = "_FLYRANK_CORES"  # children inherit it
 # Each of these libraries would size its pool by the whole machine.
@@ -35,6 +38,16 @@ def keep_within(threads: int | None) -> None:
         for name in _POOLS:
             given = os.environ.get(name, "")
             os.environ[name] = str(min(int(given), count) if given.isdecimal() else count)
+
+
+def allow_open_files() -> None:
+    """The usual 1,024 would run out long before the limit of connections."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * MAX_CONNECTIONS
+    if most != resource.RLIM_INFINITY:
+        wanted = min(wanted, most)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, wanted), most))
 
 
 def cpu_quota(root: Path = Path("/")) -> float:

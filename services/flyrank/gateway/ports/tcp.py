@@ -127,7 +127,7 @@ class _Requests:
         self._running.clear()
 
     async def _answer(self, request: Request) -> None:
-        last: Reply[Any] = Reply(request.id, GONE)
+        last = Reply(request.id, GONE)
         with Account("tcp") as account:
             if len(request.path) > _MOST_PATH_CHARACTERS:
                 raise BadInput(f"The path is over {_MOST_PATH_CHARACTERS:,} characters long.")
@@ -142,7 +142,7 @@ class _Requests:
             await self._send(_refusal(request.id, account.error) if account.error else last)
         self._running.pop(request.id, None)
 
-    async def _respond(self, asked: Id, outcome: Outcome, status: int) -> Reply[Any]:
+    async def _respond(self, asked: Id, outcome: Outcome, status: int) -> Reply:
         """Sends all but the last reply."""
         parts: AsyncGenerator[Any]
         match outcome:
@@ -162,7 +162,7 @@ class _Requests:
                     await self._send(Reply(asked, status, part, kind or None, more=True))
         return Reply(asked, status)
 
-    async def _send(self, reply: Reply[Any]) -> None:
+    async def _send(self, reply: Reply) -> None:
         """In turns, so that a client that does not read has one reply buffered, not all."""
         async with self._writing:
             await self._writer.drain()
@@ -187,6 +187,6 @@ async def _chunks_of(path: bytes) -> AsyncGenerator[bytes]:
         raise NotFound(f"The file cannot be read ({error.strerror}).") from error
 
 
-def _refusal(asked: Id | None, error: FlyrankError) -> Reply[None]:
+def _refusal(asked: Id | None, error: FlyrankError) -> Reply:
     retry_after = error.retry_after if isinstance(error, Busy) else None
     return Reply(asked, error.status, error=api.Problem.of(error), retry_after=retry_after)

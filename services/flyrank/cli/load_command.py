@@ -1,0 +1,54 @@
+"""The options of `flyrank load`."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from typer import Argument, Option
+
+from flyrank.cli.options import QUERYING, AsJson, Force, with_settings
+from flyrank.core.runtime.settings import Settings
+from flyrank_protocol.limits import MAX_OPEN_QUERIES
+
+Stage = Literal["fetcher", "featurizer", "trainer", "ranker", "gateway"]
+Work = Literal["item", "text", "image", "download", "click"]
+
+
+class Pace(NamedTuple):
+    rate: Annotated[float, Option(min=0.1, max=1e6, help="Requests a second, at first.")] = 10
+    growth: Annotated[float, Option(min=1, max=10, help="The rate's factor at each step.")] = 1.5
+    steps: Annotated[int, Option(min=1, max=200, help="The most steps.")] = 18
+    seconds: Annotated[float, Option(min=0.1, max=3600, help="Of each step.")] = 5
+    timeout: Annotated[float, Option(min=0.1, max=600, help="A later answer has failed.")] = 20
+
+
+class Crowd(NamedTuple):
+    """Only for the gateway."""
+
+    tcp: Annotated[bool, Option("--tcp", help="Use its TCP port, not HTTP.")] = False
+    address: Annotated[
+        str | None, Option(metavar="LINK", help="Load this running server, and start none.")
+    ] = None
+    live: Annotated[
+        int, Option(min=0, max=MAX_OPEN_QUERIES, help="Open this many live queries at once first.")
+    ] = 0
+    heavy: Annotated[bool, Option("--heavy", help="Keep one huge query running beside.")] = False
+    rude: Annotated[
+        float, Option(min=0, max=0.9, help="The share of clients that vanish or never read.")
+    ] = 0
+
+
+@with_settings(*QUERYING, "idle_seconds")
+def load(
+    settings: Settings,
+    stage: Annotated[Stage, Argument(metavar="STAGE", show_default=False)],
+    pace: Pace,
+    crowd: Crowd,
+    work: Annotated[Work | None, Option(help="What each request is.", show_default=False)] = None,
+    plot: Annotated[Path | None, Option(help="Also draw a .png, .svg or .pdf.")] = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Offer a rising load to a fetcher, featurizer, trainer, ranker or gateway of its own."""
+    from flyrank.cli import loading
+
+    loading.load(settings, stage, work, pace, crowd, plot=plot, force=force, as_json=as_json)

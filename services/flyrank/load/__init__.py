@@ -1,0 +1,1 @@
+"""Load tests: one stage alone over its real sockets, or the gateway by either port."""
