@@ -5,11 +5,12 @@ import subprocess
 import pillow_heif
 import pytest
 from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
 
 from flyrank.core.runtime.device import choose_device
 from support import made
-from support.commons import FakeCommons
 from support.pipeline import flyrank, serve
+from support.web import FakeWeb
 
 HAS_GPU = choose_device("auto").startswith("cuda")
 if not HAS_GPU:
@@ -20,6 +21,7 @@ for name in [name for name in os.environ if name.startswith("FLYRANK_")]:
 pillow_heif.register_heif_opener()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+expect.set_options(timeout=30_000)
 
 
 def pytest_runtest_setup(item):
@@ -85,7 +87,7 @@ def mount():
 
 @pytest.fixture(scope="session")
 def commons_server():
-    server = FakeCommons()
+    server = FakeWeb()
     yield server
     server.close()
 
@@ -111,3 +113,22 @@ def server(indexed, tmp_path_factory, web_options):
     with serve(collection, *web_options, "--contact", "ops@example.org") as client:
         client.wait_until_indexed()
         yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    installed = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    with sync_playwright() as playwright:
+        path = next(installed, playwright.chromium.executable_path)
+        if not os.path.exists(path) and not os.environ.get("CI"):
+            pytest.skip("no Chromium is installed")
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error.message))
+        yield page
+        assert errors == []

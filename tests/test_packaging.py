@@ -1,11 +1,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from support.pipeline import serve
-
-PROJECT = Path(__file__).parents[1]
+from support.pipeline import PROJECT, serve
 
 
 def test_the_wheel_serves_from_another_folder(collection, tmp_path):

@@ -3,36 +3,13 @@ import csv
 import io
 import json
 import os
-import shutil
 import zipfile
 
-import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from support import made, videos
 from support.pipeline import flyrank, frozen, names_of, serve, wait_for
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    installed = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    with sync_playwright() as playwright:
-        path = next(installed, playwright.chromium.executable_path)
-        if not os.path.exists(path) and not os.environ.get("CI"):
-            pytest.skip("no Chromium is installed")
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error.message))
-        yield page
-        assert errors == []
 
 
 def shown(page):
@@ -312,7 +289,7 @@ def test_it_searches_while_indexing_keeps_names_as_text_and_reconnects(page, tin
     with serve(tmp_path / "collection", folder, "--model", tiny_model) as client:
         indexer = client.worker("indexer")
         wait_for(lambda: client.status()["indexing"]["done"], "the first batch")
-        with frozen(psutil.Process(client.process.pid)), frozen(indexer):  # or it is replaced
+        with frozen(client.supervisor()), frozen(indexer):  # or it is replaced
             page.goto(client.link)
             expect(page.locator("#collection")).to_contain_text("of 20,002")
             expect(page.get_by_role("progressbar")).to_be_visible()

@@ -1,14 +1,18 @@
 import os
 import stat
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from urllib.parse import quote
 
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from playwright.sync_api import expect
 
 from flyrank.fetcher.guard import is_public
-from support.pipeline import flyrank, serve
+from support import made
+from support.pipeline import flyrank, serve, wait_for
+from support.wire import Wire
 
 
 def mode(path):
@@ -48,7 +52,7 @@ def test_a_signature_opens_one_items_pictures_and_nothing_else(server):
 
 
 def test_two_loopback_ports_and_a_private_bus(server):
-    family = psutil.Process(server.process.pid).children(recursive=True)
+    family = server.supervisor().children(recursive=True)
     sockets = [each for process in family for each in process.net_connections("inet")]
     listening = {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
     ports = {int(address.rpartition(":")[2]) for address in (server.url, server.tcp)}
@@ -118,3 +122,74 @@ def test_an_ipv4_address_cannot_hide_inside_an_ipv6_one(address):
 def test_public_addresses_pass():
     assert is_public(IPv4Address("198.35.26.112"))
     assert is_public(IPv6Address("2620:0:863:ed1a::2:b"))
+
+
+def test_a_page_of_another_origin_can_neither_read_nor_change_anything(server, commons, page):
+    commons.replies["/other"] = [(200, {"Content-Type": "text/html"}, b"<p>Another site</p>")]
+    with server.live(text="red", positives=[{"item": 1}]) as (path, _):
+        concept = server.call("POST", f"{path}/save", {"name": "private"})["concept"]
+    file = (
+        server.request("GET", f"/v1/concepts/{concept}").body.decode().replace("private", "planted")
+    )
+    before = server.call("GET", "/v1/concepts")
+    page.goto(server.link)  # as a user who has it open in this very tab
+    expect(page.locator("#collection")).to_have_text("90 items")
+    page.goto(f"{commons.url}/other")
+    script = """async ([url, tcp, picture, concept, file]) => {
+        const tried = (path, options) => fetch(path, {credentials: "include", ...options})
+            .then(async (reply) => reply.ok || await reply.text(), () => "");
+        const shown = (src) => new Promise((done) =>
+            Object.assign(new Image(), {onload: () => done(1), onerror: () => done(""), src}));
+        const blind = {method: "POST", mode: "no-cors", body: file};
+        return Promise.all([
+            ...["/v1/status", "/metrics", "/openapi.json", picture].map((p) => tried(url + p)),
+            tried(`${url}/v1/concepts/${concept}`, {method: "DELETE"}),
+            tried(`${url}/v1/concepts`, blind), tried(tcp, blind), shown(url + picture),
+            sessionStorage.length || "",
+        ]);
+    }"""
+    picture = f"/v1/items/1/thumbnail?signature={server.call('GET', '/v1/items/1')['signature']}"
+    given = server.url, server.tcp.replace("tcp:", "http:"), picture, concept, file
+    assert set(page.evaluate(script, given)) == {""}
+    page.evaluate(
+        "src => document.body.append(Object.assign(document.createElement('iframe'), {src}))",
+        server.link,
+    )
+    wait_for(
+        lambda: page.evaluate("1") and page.frames[-1].url.startswith("chrome-error"), "refusal"
+    )
+    assert server.call("GET", "/v1/concepts") == before
+    server.call("DELETE", f"/v1/concepts/{concept}")
+
+
+def test_no_request_reads_a_file_outside_the_collection(server, tmp_path):
+    secret = made.write_photos(tmp_path, 1, first=900) / "red-900.jpg"
+    up = "/.." * 12
+    for name in (
+        f"{up}{secret}",
+        quote(f"{up}{secret}", safe=""),
+        str(secret),
+        "/../server.py",
+        "/%2e%2e/server.py",
+    ):
+        for place in ("/{}", "{}", "/v1/items/{}/file", "/v1/items/1/file{}", "/v1/concepts/{}"):
+            path = "/" + place.format(name).removeprefix("/")
+            with Wire(server) as wire:
+                assert server.request("GET", path).status == wire.ask("GET", path)["status"] == 404
+    assert server.call("GET", f"/v1/folders?under={tmp_path}") == {"folders": []}
+    for example in (
+        {"url": secret.as_uri()},
+        {"url": str(secret)},
+        {"image": {"path": str(secret)}},
+    ):
+        assert server.request("POST", "/v1/search", {"positives": [example]}).status == 400
+    label = {"key": "a" * 32, "positive": True, "title": str(secret), "url": secret.as_uri()}
+    file = {
+        "format": "flyrank-concept",
+        "name": "pointing",
+        "query": {"text": "red"},
+        "labels": [label],
+    }
+    server.call("POST", "/v1/concepts", file)
+    assert server.search(concept="pointing")["examples"]["used"] == 0
+    server.call("DELETE", "/v1/concepts/pointing")

@@ -1,6 +1,5 @@
 import io
 import itertools
-import json
 
 import numpy as np
 import pytest
@@ -204,11 +203,3 @@ def test_every_stage_is_timed_and_metrics_hold_no_user_data(server, commons):
         *stages,
         *waits,
     }
-
-
-def test_openapi_describes_the_routes_with_no_dangling_reference(server):
-    description = server.request("GET", "/openapi.json", headers={}).json()
-    assert set(description["paths"]["/v1/queries/{query}"]) == {"get", "patch", "delete"}
-    parts = json.dumps(description).split('"#/components/schemas/')[1:]
-    assert {"Query", "Ranking"} <= {part.partition('"')[0] for part in parts}
-    assert {part.partition('"')[0] for part in parts} <= set(description["components"]["schemas"])

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
 from flyrank_protocol.servers import find_server
@@ -58,7 +57,7 @@ def test_nothing_is_left_behind(collection, tmp_path, number):
     with serve(collection, photo.parent) as client:
         names = client.processes()
         wait_for(names["indexer"].children, "the decoders")
-        family = psutil.Process(client.process.pid).children(recursive=True)
+        family = client.supervisor().children(recursive=True)
         bus = Path(names["ranker"].environ()["FLYRANK_BUS"])
         client.process.send_signal(number)
         assert client.process.wait(30) == (-number if number == signal.SIGKILL else 0)
@@ -129,7 +128,7 @@ def test_a_new_fetcher_does_not_download_what_was_meant_for_the_dead_one(
     collection, commons, web_options
 ):
     with serve(collection, *web_options, "--fetchers", 1) as client:
-        with frozen(psutil.Process(client.process.pid)):  # so that the query comes while it is dead
+        with frozen(client.supervisor()):  # so that the query comes while it is dead
             (victim := client.worker("fetcher-1")).kill()
             wait_for(lambda: not is_alive(victim), "its death")
             opened = client.call(

@@ -145,6 +145,11 @@ class Results(Struct, frozen=True):
     results: list[Result]
 
 
+class Level(Struct, frozen=True):
+    cutoff: float
+    count: int  # about
+
+
 class Matches(Struct, frozen=True):
     cutoff: float | None  # null if nothing matches
     count: int
@@ -153,7 +158,7 @@ class Matches(Struct, frozen=True):
     note: str | None
     new: int | None  # since the saved concept was last seen; an estimate if the count is
     total: int  # of the items that pass the filter
-    levels: list[tuple[float, int]]  # other cut-offs, falling, with about their counts
+    levels: list[Level]  # other cut-offs, falling
 
 
 class Weights(Struct, frozen=True):

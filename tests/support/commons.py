@@ -39,6 +39,14 @@ class FakeCommons(ThreadingHTTPServer):
     def asked(self, prefix):
         return [request for request in self.requests if request[0].startswith(prefix)]
 
+    def answer(self, path, parameters):
+        """A status, headers and a body, which may be JSON or an iterator."""
+        if path == "/w/api.php":
+            return 200, {}, self.search(parameters)
+        if path.startswith("/thumb/"):
+            return 200, {}, self.download(int(path.split("/")[2]))
+        return 404, {}, b"<html>Not here</html>"
+
     def search(self, parameters):
         start = int(parameters.get("gsroffset", 0))
         end = min(start + min(int(parameters["gsrlimit"]), 50), len(self.images))
@@ -81,19 +89,18 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append((target.path, parameters, self.headers, time.monotonic()))
         if server.replies.get(target.path):
             status, headers, body = server.replies[target.path].pop(0)
-        elif target.path == "/w/api.php":
-            status, headers, body = 200, {}, server.search(parameters)
-        elif target.path.startswith("/thumb/"):
-            status, headers, body = 200, {}, server.download(int(target.path.split("/")[2]))
         else:
-            status, headers, body = 404, {}, b"<html>Not here</html>"
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            status, headers, body = server.answer(target.path, parameters)
+        if isinstance(body, dict):
+            body = json.dumps(body).encode()
+        if isinstance(body, bytes):
+            headers, body = {**headers, "Content-Length": len(body)}, [body]
         with suppress(ConnectionError):
             self.send_response(status)
-            for name, value in {**headers, "Content-Length": len(body)}.items():
+            for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.writelines(body)
 
     def log_message(self, *_):
         pass

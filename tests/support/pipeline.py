@@ -3,7 +3,10 @@
 import base64
 import json
 import os
+import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,9 +17,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+PROJECT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "flyrank"]
+
+
+def program(name):
+    """Its path. CI has them all, and elsewhere a test that lacks one is skipped."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(*arguments, **options):
+    with subprocess.Popen(list(map(str, arguments)), **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def wait_for(condition, what, seconds=90):
@@ -75,6 +101,13 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def code_in(page, language, holding):
+    """The example on a page of the manual that holds some text."""
+    blocks = re.findall(rf"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
+    (found,) = (block for block in blocks if holding in block)
+    return found
 
 
 class Reply(NamedTuple):
@@ -143,10 +176,13 @@ class Client:
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
 
+    def supervisor(self):
+        return psutil.Process(self.process.pid)
+
     def processes(self):
         """Those that `serve` runs, by name."""
         found = {}
-        for child in psutil.Process(self.process.pid).children():
+        for child in self.supervisor().children():
             with suppress(psutil.Error, ValueError):  # it is ending, or starting
                 found[(words := child.cmdline())[words.index("run") + 1]] = child
         return found

@@ -40,7 +40,9 @@ def run(
             _check_collection(settings, name, request)
         # A second bind to an ipc path succeeds, and quietly takes the first one's place.
         with files.lock(folder / f"{name}.lock", already_running):
-            bus, pulse = Bus(wiring.network(settings) or folder, name), wiring.pulse(settings, name)
+            # A command in a container has its peers in the environment, and its own are not those.
+            network = None if supervised else wiring.network(settings)
+            bus, pulse = Bus(network or folder, name), wiring.pulse(settings, name)
             if name == "gateway":
                 home = folder if private else settings.collection
                 _run_gateway(settings, bus, listeners, home, pulse)

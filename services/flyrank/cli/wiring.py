@@ -108,21 +108,22 @@ def network(settings: Settings) -> Network | None:
 
 def pulse(settings: Settings, name: str) -> Callable[[], None]:
     """To call every second or so. If that stops, the system ends the process, however it hangs."""
-    path = bus_folder(settings) / f"{name}.pulse"
-    path.unlink(missing_ok=True)
+    sign = files.lock(bus_folder(settings) / f"{name}.pulse", lambda: None)  # held for life
+    os.utime(sign.fileno(), (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
     def beat() -> None:
         signal.alarm(settings.stuck_seconds)
-        with suppress(OSError):
-            path.touch()
+        os.utime(sign.fileno())
 
     return beat
 
 
 def check_pulse(settings: Settings, service: str) -> None:
-    folder, name = bus_folder(settings), service_name(service)
-    if not (path := folder / f"{name}.pulse").exists():
-        raise Unavailable(f"The {name} is not running here, or is still starting.")
-    if (silence := time.time() - path.stat().st_mtime) > settings.stuck_seconds / 2:
+    path = bus_folder(settings) / f"{(name := service_name(service))}.pulse"
+    with suppress(BlockingIOError), files.lock(path, files.give_up):
+        raise Unavailable(f"The {name} is not running here.")
+    if not (last := path.stat().st_mtime):
+        raise Unavailable(f"The {name} is starting, or waits for the other processes.")
+    if (silence := time.time() - last) > settings.stuck_seconds / 2:
         raise Unavailable(f"The {name} has been silent for {silence:.0f} s.")

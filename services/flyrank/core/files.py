@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NoReturn
 
 
 def open_private(path: Path, mode: Literal["wb", "ab"]) -> BinaryIO:
@@ -64,6 +64,11 @@ def lock(path: Path, if_taken: Callable[[], None]) -> BinaryIO:
         file.close()
         raise
     return file
+
+
+def give_up() -> NoReturn:
+    """For a `lock` that is not to be waited for."""
+    raise BlockingIOError
 
 
 def readable(path: bytes) -> str:

@@ -94,7 +94,7 @@ class Answer:
         if len(spread.shares):
             low = spread.median() if spread.shares.sum() > 1000 else spread.known.scores[-1]
             scores = np.linspace(float(spread.known.scores[0]), float(low), _LEVELS)
-            levels = [(score, spread.count(score)) for score in scores.tolist()]
+            levels = [api.Level(score, spread.count(score)) for score in scores.tolist()]
         since, total = None if seen is None else new, self.ranked.top.total
         return api.Matches(cut.score, count, exact, cut.basis, cut.note, since, total, levels)
 

@@ -49,6 +49,7 @@ MEMORY = Gauge("flyrank_memory_bytes", "Resident memory that no file backs.", ["
 GPU_MEMORY = Gauge("flyrank_gpu_memory_bytes", "What torch holds on the GPU.", ["process"])
 OPEN_FILES = Gauge("flyrank_open_files", "File handles, sockets included.", ["process"])
 CPU = Counter("flyrank_cpu_seconds", "Processor time.", ["process"])
+Gauge("flyrank_gateway_start_seconds", "When it started, in Unix time.").set_to_current_time()
 ITEMS = Gauge("flyrank_items", "Items in the collection.")
 INDEXING_LEFT = Gauge("flyrank_indexing_files_left", "Files that wait to be indexed.")
 INDEXING_RATE = Gauge("flyrank_indexing_files_per_second", "How fast they are being indexed.")

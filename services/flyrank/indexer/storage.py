@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -107,7 +107,7 @@ def write_lock(folder: Path) -> BinaryIO:
 
 def is_awaited(folder: Path) -> bool:
     try:
-        files.lock(folder / _TURN_LOCK, _give_up).close()
+        files.lock(folder / _TURN_LOCK, files.give_up).close()
     except BlockingIOError:
         return True
     return False
@@ -138,13 +138,9 @@ def _rebind(layout: Layout, model: ModelSpec | None, dimension: int) -> None:
     with (
         storage_errors(layout.folder),
         suppress(BlockingIOError),
-        files.lock(layout.serve_lock, _give_up),
+        files.lock(layout.serve_lock, files.give_up),
         write_lock(layout.folder),
         closing(connect(layout)) as database,
     ):
         if not database.execute("SELECT rows FROM state").fetchone()[0]:
             layout.write_manifest(replace(layout.read_manifest(), model=model, dimension=dimension))
-
-
-def _give_up() -> NoReturn:
-    raise BlockingIOError

@@ -20,15 +20,15 @@ function show() {
   setText(byId("toggle-panel"), `${matches ? `${amount(matches.count)} ${matches.count === 1 ? "match" : "matches"} · ` : ""}Teach, filter, save`);
   const levels = matches?.levels ?? [];
   Object.assign(slider, { disabled: !levels.length, max: levels.length - 1, ariaValueText: `${count.textContent} matches` });
-  slider.value = Math.max(levels.findLastIndex(([score]) => score >= (matches.cutoff ?? Infinity)), 0);
+  slider.value = Math.max(levels.findLastIndex(({ cutoff }) => cutoff >= (matches.cutoff ?? Infinity)), 0);
   byId("reset-cutoff").hidden = matches?.basis !== "user";
   onlyNew.checked = Boolean(session.fields.filter?.new);
   byId("new-label").hidden = byId("seen").hidden = !matches?.new && !onlyNew.checked;
   setText(byId("new-count"), `Only the ${matches?.new ? amount(matches.new) : ""} new`);
 }
 
-slider.addEventListener("input", () => setText(count, about(session.matches.levels[slider.value][1])));
-slider.addEventListener("change", () => session.change({ cutoff: session.matches.levels[slider.value][0] }, { fresh: false }));
+slider.addEventListener("input", () => setText(count, about(session.matches.levels[slider.value].count)));
+slider.addEventListener("change", () => session.change({ cutoff: session.matches.levels[slider.value].cutoff }, { fresh: false }));
 byId("reset-cutoff").addEventListener("click", () => {
   slider.focus();
   session.change({ cutoff: null }, { fresh: false });

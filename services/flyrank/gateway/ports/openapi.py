@@ -14,6 +14,7 @@ _SECURITY: dict[str, list[dict[str, list[str]]]] = {
     "signature": [{"token": []}, {"signature": []}],
     "open": [],
 }
+_ANY_FILE = {"schema": {"type": "string", "format": "binary"}}
 _SCHEMES = {
     "token": {"type": "http", "scheme": "bearer"},
     "signature": {"type": "apiKey", "in": "query", "name": "signature"},
@@ -21,16 +22,17 @@ _SCHEMES = {
 
 
 def describe(routes: Sequence[Route]) -> dict[str, Any]:
-    used = [_message(kind) for route in routes for kind in route.types.values()]
-    kinds = [api.ErrorReply, api.ItemId, str, *filter(None, used)]
+    used = [kind for route in routes for kind in route.types.values() if _is_message(kind)]
+    kinds = [api.ErrorReply, api.ItemId, str, *used]
     references, schemas = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
+    _refine_examples(schemas["Example"])
     schema_of = dict(zip(kinds, references, strict=True))
 
     def content(kind: Any, media_type: str | None = None) -> dict[str, Any]:
-        if message := _message(kind):
-            return {"content": {"application/json": {"schema": schema_of[message]}}}
+        if _is_message(kind):
+            return {"content": {"application/json": {"schema": schema_of[kind]}}}
         return {"content": {media_type: {}}} if media_type else {}
 
     paths: dict[str, dict[str, Any]] = {}
@@ -57,7 +59,9 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
         }
         if body := route.types.get("body"):
             required = type(None) not in get_args(body)
-            operation["requestBody"] = {"required": required, **content(body, route.takes)}
+            as_file = {"content": {route.takes: {}, "application/octet-stream": _ANY_FILE}}
+            described = as_file if route.takes else content(body)
+            operation["requestBody"] = {"required": required, **described}
     return {
         "openapi": "3.1.0",
         "info": {"title": "flyrank", "version": VERSION},
@@ -67,10 +71,19 @@ def describe(routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _message(kind: Any) -> type | None:
-    """The struct that a type is, or may be."""
-    kinds = (each for each in (kind, *get_args(kind)) if isinstance(each, type))
-    return next((each for each in kinds if issubclass(each, msgspec.Struct)), None)
+def _refine_examples(schema: dict[str, Any]) -> None:
+    """Adds the rule that its type cannot state, and spells its tuple so that all tools read it."""
+    schema["oneOf"] = [
+        {"required": [name], "properties": {name: {"not": {"type": "null"}}}}
+        for name in api.Example.__struct_fields__[:5]
+    ]
+    crop = next(each for each in schema["properties"]["crop"]["anyOf"] if "prefixItems" in each)
+    crop["items"] = crop.pop("prefixItems")[0]
+
+
+def _is_message(kind: Any) -> bool:
+    """Or an optional one."""
+    return any(hasattr(each, "__struct_fields__") for each in (kind, *get_args(kind)))
 
 
 def _not_null(schema: dict[str, Any]) -> dict[str, Any]:

@@ -2,18 +2,18 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from flyrank.gateway import exports
 from flyrank.gateway.answer import View
 from flyrank.gateway.library import Library
 from flyrank.gateway.queries import Queries
-from flyrank.gateway.routes.table import Attachment, Route
+from flyrank.gateway.routes.table import Attachment, Parameters, Route
 from flyrank_protocol import api
 
 
-class Revision(Struct):
+class Revision(Parameters):
     revision: Annotated[int, Meta(ge=0, le=2**40)] | None = None
 
 

@@ -2,20 +2,18 @@
 
 import io
 
-from msgspec import Struct
-
 from flyrank.core.concepts import records
 from flyrank.core.concepts.store import Store
 from flyrank.core.sheets.labels import read_labels
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.room import check_counts
-from flyrank.gateway.routes.table import Media, Route
+from flyrank.gateway.routes.table import Media, Parameters, Route
 from flyrank_protocol import api
 
 _LINES = "application/jsonl"
 
 
-class Encoding(Struct):
+class Encoding(Parameters):
     encoding: api.Name = "utf-8"
 
 

@@ -1,18 +1,16 @@
 """The collection and its items."""
 
-from msgspec import Struct
-
 from flyrank.core import files
 from flyrank.core.collection import facets
 from flyrank.core.collection.schema import as_folder, as_path
 from flyrank.gateway.library import Library
-from flyrank.gateway.routes.table import Media, OnDisk, Route
+from flyrank.gateway.routes.table import Media, OnDisk, Parameters, Route
 from flyrank_protocol import api
 
 _SAMPLE = 60
 
 
-class Under(Struct):
+class Under(Parameters):
     under: api.Words = ""
 
 

@@ -14,6 +14,10 @@ from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, NotAllowed, NotFound
 
 
+class Parameters(msgspec.Struct, forbid_unknown_fields=True):
+    """Those of a query string."""
+
+
 class Media(NamedTuple):
     content: bytes
     media_type: str
@@ -61,8 +65,9 @@ class Route:
         if "item" in names:
             arguments["item"] = _item(names["item"])
         if kind := self.types.get("wanted"):
+            given = {name: value for name, value in parameters.items() if name != "signature"}
             try:
-                arguments["wanted"] = msgspec.convert(dict(parameters), kind, strict=False)
+                arguments["wanted"] = msgspec.convert(given, kind, strict=False)
             except (msgspec.ValidationError, UnicodeError) as error:
                 raise BadInput(f"The parameters are not valid: {error}.") from error
         return arguments
