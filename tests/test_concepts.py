@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 from flyrank.core.collection.catalogue import Catalogue
@@ -39,7 +38,7 @@ def test_a_confirmed_label_survives_the_death_of_every_process(collection, photo
         with frozen(client.worker("featurizer")):
             change = {"tick": [{"item": 4}, picture], "unwanted": ["snow"]}
             draft = client.call("PATCH", path, change)["concept"]
-            server = psutil.Process(client.process.pid)
+            server = client.supervisor()
             for process in [server, *server.children(recursive=True)]:
                 process.kill()
     assert [(each["name"], each["ticks"]) for each in listed(collection)] == [(None, 2)]
