@@ -102,7 +102,11 @@ class Inputs:
         _cancel(self._search, *self._pictures.values())
 
     def close(self) -> None:
-        _cancel(*self._words.values(), self._search, *self._pictures.values())
+        _cancel(*self._tasks())
+
+    async def all_done(self) -> None:
+        while waiting := [task for task in self._tasks() if not task.done()]:
+            await asyncio.wait(waiting)
 
     def progress(self) -> Progress:
         ready: list[tuple[Source, bytes]] = []
@@ -172,6 +176,9 @@ class Inputs:
                 )
             )
         return described
+
+    def _tasks(self) -> list[asyncio.Task[Any]]:
+        return [*self._words.values(), *filter(None, [self._search]), *self._pictures.values()]
 
     def _sources(self) -> Sources:
         dropped = set(self._query.dropped)

@@ -15,6 +15,7 @@ _BURST_SECONDS, _CALM_SECONDS = 1.0, 5.0
 _LONGEST_WAIT, _STANDING_WAIT = 15.0, 0.1
 _ALWAYS_TAKEN = 8  # queries, to keep the workers fed whatever the estimate says
 _MEMORY = 0.98  # of the pace, at each answer
+_FEWEST_ANSWERS = 20  # or one slow job at the start would pass for the pace
 _QUARANTINE_SECONDS = 30
 
 
@@ -52,14 +53,17 @@ class Lane:
 
     def wait(self) -> float:
         """Workers take queries in turns, so a new one waits for one job of each."""
-        return (len(self._queries) + self._coming) * self._busy / max(self._answers, 1)
+        return (
+            (len(self._queries) + self._coming) * self._busy / max(self._answers, _FEWEST_ANSWERS)
+        )
 
-    def admit(self) -> None:
+    def admit(self, query: str | None = None) -> None:
+        """A new query, or a change to an open one, which is refused only if it has a job here."""
         now, wait = time.monotonic(), self.wait()
         is_burst = now - self._was_short < _BURST_SECONDS and now - self._refused > _CALM_SECONDS
         if len(self._queries) + self._coming < _ALWAYS_TAKEN or wait < _STANDING_WAIT:
             self._was_short = now
-        elif not is_burst or wait > _LONGEST_WAIT:
+        elif (query is None or query in self._queries) and (not is_burst or wait > _LONGEST_WAIT):
             self._refused = now
             raise Busy("The server has more queries than it can answer in time: try again.")
         self._coming += 1

@@ -33,6 +33,7 @@ from flyrank_protocol.messages import Select, Selected, Train
 T = TypeVar("T")
 
 _KEEP_ALIVE_SECONDS = 15
+_REST, _LONGEST_REST = 8, 5.0  # times a ranking's own duration; seconds
 
 log = logging.getLogger(__name__)
 
@@ -180,6 +181,7 @@ class LiveQuery:
         milestones: dict[str, float] = {}
         while True:
             self._wake.clear()
+            began = time.monotonic()
             try:
                 await self._rank(started, milestones)
             except FlyrankError as error:
@@ -192,7 +194,17 @@ class LiveQuery:
                 async with self._changing:
                     with suppress(Unavailable):  # they are stored as they were given
                         await self.teaching.write()
+            await self._rest(time.monotonic() - began)
             await self._wake.wait()
+
+    async def _rest(self, worked: float) -> None:
+        """Between rankings that are not the last, or they would crowd out the work for that one."""
+        if not self.ranking or self.ranking.settled:
+            return
+        unread = not (self._lasting or self.teaching.told.query.budget)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if unread else min(_REST * worked, _LONGEST_REST)):
+                await self.inputs.all_done()
 
     async def _rank(self, started: float, milestones: dict[str, float]) -> None:
         async with self._changing:

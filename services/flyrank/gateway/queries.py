@@ -52,6 +52,13 @@ class Queries:
         finally:
             self.close(live)
 
+    async def change(self, query_id: str, change: api.QueryChange) -> api.Ranking:
+        with self.using(query_id) as live:
+            # A change drops the job before it. Changes that outran their jobs would settle nothing.
+            self._backend.workers.ranking.admit(live.id)
+            await live.change(change)
+            return live.best_so_far()
+
     @contextmanager
     def using(self, query_id: str) -> Iterator[LiveQuery]:
         """An open query, which does not expire meanwhile."""
@@ -82,7 +89,6 @@ class Queries:
                 self.close(live)
 
     def _admit(self, query: api.Query) -> None:
-        """Only new queries are ever refused: those that are open have one job in flight each."""
         if len(self._open) >= MAX_OPEN_QUERIES:
             raise Busy(f"{MAX_OPEN_QUERIES:,} queries are open, which is the limit: close some.")
         self._backend.room.check()

@@ -56,8 +56,7 @@ class Clients:
 
         async def one(number: int) -> None:
             query = self._query(number, "text" if has_model else "item")
-            opened = await self._link.call("POST", "/v1/queries", query, _Brief)
-            self._watched.append(watched := _Watched(self._link, opened.query))
+            self._watched.append(watched := await _Watched.open(self._link, query))
             await watched.settled(1)
 
         await asyncio.gather(*map(one, range(count)))
@@ -89,13 +88,14 @@ class Clients:
         return Usage(memory=memory, files=files)
 
     async def close(self) -> None:
-        if self._heavy:
-            self._heavy.cancel()
         for writer in self._silent:
             writer.transport.abort()
         with suppress(FlyrankError, TimeoutError):
             async with asyncio.timeout(10):
-                await asyncio.gather(*(each.close() for each in self._watched))
+                await asyncio.gather(*(each.aclose() for each in self._watched))
+                if self._heavy:
+                    self._heavy.cancel()
+                    await asyncio.wait([self._heavy])
 
     def _query(self, number: int, work: str, k: int = 100) -> api.Query:
         """None is kept, or each would leave a draft behind."""
@@ -111,12 +111,13 @@ class Clients:
             api.Example(image=made.jpeg(n)) for n in range(_HEAVY_PICTURES * bool(has_model))
         ]
         ticks, crosses = self._items[::2][: MAX_EXAMPLES - len(pictures)], self._items[1::2]
-        query = api.Query(positives=pictures + ticks, negatives=crosses, k=MAX_K)
+        query = api.Query(positives=pictures + ticks, negatives=crosses, k=MAX_K, keep=False)
         what = f"The heavy query, of {len(pictures)} pictures and {len(ticks + crosses):,} items,"
         while True:
             started = time.monotonic()
             try:
-                await self._link.call("POST", "/v1/search", query, _Brief)
+                async with aclosing(await _Watched.open(self._link, query)) as watched:
+                    await watched.settled(1)
                 tell(f"{what} settled in {time.monotonic() - started:.1f} s.")
             except Busy as refusal:
                 await asyncio.sleep(refusal.retry_after)
@@ -159,6 +160,10 @@ class _Watched:
         self._news = asyncio.Condition()
         self._following = asyncio.create_task(self._follow())
 
+    @classmethod
+    async def open(cls, link: Link, query: api.Query) -> "_Watched":
+        return cls(link, (await link.call("POST", "/v1/queries", query, _Brief)).query)
+
     async def click(self, item: api.Example) -> None:
         """Two ticks for a cross. The oldest is taken back, so that the work stays the same."""
         self._clicks.append(item)
@@ -174,7 +179,7 @@ class _Watched:
         if self._fault:
             raise self._fault
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._following.cancel()
         await self._link.call("DELETE", self._path, None, None)
 

@@ -13,6 +13,7 @@ from yarl import URL
 
 from flyrank_protocol import api, stream
 from flyrank_protocol.errors import Busy, Unavailable, from_code
+from flyrank_protocol.limits import MAX_BODY_BYTES
 
 Body = msgspec.Struct | None
 
@@ -64,7 +65,7 @@ class HttpLink:
 
     async def events(self, path: str, kind: Any) -> AsyncGenerator[Any]:
         async with self._response("GET", path, None) as response:
-            async for line in response.content:
+            while line := await response.content.readline(max_line_length=MAX_BODY_BYTES):
                 if line.startswith(b"data: "):
                     yield msgspec.json.decode(line[6:], type=kind)
 

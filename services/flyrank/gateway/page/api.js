@@ -13,6 +13,9 @@ function takeToken() {
 takeToken();
 addEventListener("popstate", takeToken);
 
+// Whether the request may well succeed in a moment, as it is.
+export const isPassing = (error) => !error.code || error.code === "busy";
+
 // An error with no `code` means that the server was not reached.
 export async function send(method, path, body, options = {}) {
   const response = await fetch(path, {

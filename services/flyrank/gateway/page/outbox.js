@@ -21,7 +21,7 @@ export const deliver = coalesced(async () => {
       parcel.query ??= (await api.call("POST", "v1/queries", parcel.reopen)).query;
       for (; parcel.changes.length; parcel.changes.shift()) await api.send("PATCH", `v1/queries/${parcel.query}`, parcel.changes[0]);
     } catch (error) {
-      if (!error.code) return; // the status poll tries again
+      if (api.isPassing(error)) return; // the status poll tries again
       if (wasOpen && error.code === "no_query") {
         parcel.query = null;
         continue;

@@ -134,7 +134,8 @@ class Session extends EventTarget {
         await this.#send(next.change, era);
       } catch (error) {
         if (era !== this.#era) continue;
-        if (!error.code || error.code === "unauthorized") return; // the status poll tries again
+        if (error.code === "busy") tell("ranking", error.message);
+        if (api.isPassing(error) || error.code === "unauthorized") return; // the status poll tries again
         if (this.query && error.code === "no_query") {
           this.#lose();
           continue;

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,6 @@ _MEDIA_HEADERS = _HEADERS | {
 _QUIET_SECONDS = 75  # between requests, or within a body; proxies drop theirs after 60
 
 log = logging.getLogger(__name__)
-# It would quote a malformed request, and fill the log for anyone who can reach the port.
-logging.getLogger("aiohttp.server").addFilter(
-    lambda record: (
-        not (record.exc_info and isinstance(record.exc_info[1], http.HttpProcessingError))
-    )
-)
 
 
 class HttpPort:
@@ -57,10 +52,11 @@ class HttpPort:
     async def open(self, listener: socket.socket) -> AsyncIterator[None]:
         # No access log: signed URLs and search words are nobody else's business.
         options: dict[str, Any] = {"access_log": None, "keepalive_timeout": self._quiet_seconds}
-        server = web.Server(self._handle, handler_cancellation=True, **options)
+        server = web.Server(self._handle, handler_cancellation=True)
+        connection = partial(_Connection, server, loop=asyncio.get_running_loop(), **options)
         counted = (lambda: len(server.connections)), _crowded(), self._idle_seconds
         try:
-            with closing(await accept(listener, "http", server, *counted)):
+            with closing(await accept(listener, "http", connection, *counted)):
                 yield
         finally:
             server.pre_shutdown()
@@ -107,6 +103,22 @@ class HttpPort:
         except (web.RequestPayloadError, http.HttpProcessingError, TimeoutError) as error:
             raise BadInput("The body is cut short, or wrongly encoded.") from error
         return body.getvalue()
+
+
+class _Connection(web.RequestHandler):
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """Left to itself, aiohttp would quote a malformed request in its reply and in the log."""
+        if status != BadInput.status:
+            return super().handle_error(request, status, exc, message)
+        response = _refusal(BadInput("The request is not valid HTTP, or has a line of over 8 KB."))
+        response.force_close()
+        return response
 
 
 def _decode(body: bytes, kind: Any) -> Any:

@@ -51,9 +51,7 @@ class QueryRoutes:
 
     async def change_query(self, query: str, body: api.QueryChange) -> api.Ranking:
         """Change a live query's fields or labels, which starts its next revision."""
-        with self._queries.using(query) as live:
-            await live.change(body)
-            return live.best_so_far()
+        return await self._queries.change(query, body)
 
     async def close_query(self, query: str) -> None:
         """Close a live query. Its draft or concept stays."""
