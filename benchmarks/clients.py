@@ -56,7 +56,9 @@ def main():
     with common.scratch(arguments):
         for count in (1000, 10**6):
             folder = workload.collection(arguments.features, count, arguments.keep).layout.folder
-            with pipeline.serve(folder, "--provider-url", web.api, "--allow-host", "127.0.0.1") as server:
+            with pipeline.serve(
+                folder, "--provider-url", web.api, "--allow-host", "127.0.0.1"
+            ) as server:
                 print(f"{count:,} rows, p50")
                 compare(server, photos)
                 web_queries(server, web, photos)

@@ -23,9 +23,10 @@ def main():
         with pipeline.serve(rows.layout.folder, "--allow-host", "127.0.0.1") as server:
             started = time.monotonic()
             compared, wrong = faults.disturb(server, jobs, arguments.faults)
+            seconds = time.monotonic() - started
             restarts = server.metric("flyrank_worker_restarts_total")
             retries = server.metric("flyrank_retries_total")
-    print(f"{restarts:.0f} restarts and {retries:.0f} jobs sent again in {time.monotonic() - started:.0f} s")
+    print(f"{restarts:.0f} restarts and {retries:.0f} jobs sent again in {seconds:.0f} s")
     print(f"{compared:,} rankings, of which {len(wrong)} differed or failed", *wrong, sep="\n")
 
 

@@ -100,6 +100,18 @@ def test_large_bodies_together_are_limited_and_clicks_go_on(own):
     wait_for(lambda: not own.metric("flyrank_held_bytes"), "the room to be freed")
 
 
+def test_uploads_are_let_go_as_soon_as_they_are_answered_or_refused(own):
+    large = upload(bytes(20 * 2**20))
+    before = own.metric("flyrank_memory_bytes", process="gateway")
+    for _ in range(8):
+        assert own.search(text="red", positives=[large])["examples"]["failed"]
+        assert own.request("POST", "/v1/search", {"positives": [large]}).status == 422
+        assert own.request("POST", "/v1/search", {"positives": [large], "k": 0}).status == 400
+        with own.live(text="red", keep=False) as (path, _):
+            assert own.request("PATCH", path, {"tick": [large, {"key": "none"}]}).status == 404
+    assert own.metric("flyrank_memory_bytes", process="gateway") < before + 130 * 2**20
+
+
 def test_a_picture_of_too_many_pixels_fails_alone(own):
     def chunk(name, data):
         return (

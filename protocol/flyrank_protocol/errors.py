@@ -1,7 +1,7 @@
 """Every error that a user can act on. Its message is one sentence that names the cause."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 # Why an example or a provider failed, in few enough words for a metric's label.
 Cause = Literal[
@@ -18,6 +18,11 @@ class FlyrankError(Exception):
     def __init__(self, message: str, *, cause: Cause = "content") -> None:
         super().__init__(message)
         self.cause = cause
+
+    def bare(self) -> Self:
+        """Without its frames. Kept, they form a cycle that holds a whole request in memory."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+        return self
 
     @property
     def exit_code(self) -> int:

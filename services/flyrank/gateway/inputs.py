@@ -103,6 +103,7 @@ class Inputs:
 
     def close(self) -> None:
         _cancel(*self._tasks())
+        self._words, self._search, self._pictures = {}, None, {}  # their errors lead back here
 
     async def all_done(self) -> None:
         while waiting := [task for task in self._tasks() if not task.done()]:
@@ -290,8 +291,7 @@ def _fault(task: asyncio.Task[Any] | None) -> str | None:
         return None
     if task.cancelled():
         return _LATE
-    try:
-        task.result()
-    except FlyrankError as error:
-        return str(error)
+    if isinstance(error := task.exception(), FlyrankError):
+        return str(error.bare())
+    task.result()
     return None

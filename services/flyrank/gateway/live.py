@@ -32,6 +32,7 @@ from flyrank_protocol.messages import Select, Selected, Train
 
 T = TypeVar("T")
 
+_CLOSED = "The query was closed."
 _KEEP_ALIVE_SECONDS = 15
 _REST, _LONGEST_REST = 8, 5.0  # times a ranking's own duration; seconds
 
@@ -69,6 +70,8 @@ class LiveQuery:
             bool(change.clear or self.teaching.keeper.concept) and change.positives is UNSET
         )
         await self._revise(lambda: self.teaching.change(change, may_be_empty=may_be_empty))
+        if self.closed:
+            raise NoQuery(_CLOSED)
 
     async def save(self, name: str) -> api.Concept:
         return await self._revise(lambda: self.teaching.save(name))
@@ -132,7 +135,7 @@ class LiveQuery:
     async def settled(self, revision: int) -> api.Ranking:
         while True:
             if self.closed:
-                raise NoQuery("The query was closed.")
+                raise NoQuery(_CLOSED)
             if revision != self.revision:
                 raise StaleRevision(f"The query is at revision {self.revision}, not {revision}.")
             if self.ranking and self.ranking.error:
@@ -188,7 +191,7 @@ class LiveQuery:
                 if not (self.ranking and self.ranking.error):
                     metrics.FAILED_QUERIES.labels(error.code).inc()
                     self._log("failed", reason=error.code)
-                failed = self.inputs.progress()._replace(complete=True, error=error)
+                failed = self.inputs.progress()._replace(complete=True, error=error.bare())
                 self._publish(failed, [], None, milestones)
             if self.inputs.has_pictures and self.teaching.keeper.concept:
                 async with self._changing:
@@ -287,5 +290,5 @@ class LiveQuery:
         self._news = asyncio.Event()
 
     def _stop(self) -> None:
-        for each in self._running:
-            each.cancel()
+        while self._running:  # kept, they would make a cycle, and the examples would linger
+            self._running.pop().cancel()

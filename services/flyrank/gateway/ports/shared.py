@@ -69,7 +69,7 @@ class Account:
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
         name = self.route.handler.__name__ if self.route else "none"
         if isinstance(error, FlyrankError):
-            self.error = error.with_traceback(None)  # its frames hold the body
+            self.error = error.bare()
         elif isinstance(error, Exception) and not isinstance(error, ConnectionError | TimeoutError):
             log.error("failed to answer %s", name, exc_info=error)
             self.error = FlyrankError("The server met a bug, which its log describes.")
