@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from flyrank_protocol import api
-from flyrank_protocol.client import connect
+from flyrank_protocol.client import connect, part
 from flyrank_protocol.errors import BadInput, NoQuery, NotFound, Unauthorized, Unavailable, Unusable
 from flyrank_protocol.notebook import Gallery
 from support import made
@@ -61,7 +61,16 @@ def test_a_picture_is_the_same_example_in_every_form(server, client, photos):
     path = photos / "blue-011.jpg"
     expected, image = items_of(server.search(positives=[upload(path)])), Image.open(path)
     pixels = np.asarray(image)
-    forms = [path, str(path), path.read_bytes(), image, pixels, pixels[None], [pixels, pixels]]
+    forms = [
+        io.BytesIO(path.read_bytes()),
+        path,
+        str(path),
+        path.read_bytes(),
+        image,
+        pixels,
+        pixels[None],
+        [pixels, pixels],
+    ]
     forms += [image.convert("RGBA"), np.asarray(image.convert("RGBA")), np.asfortranarray(pixels)]
     assert [items(client.search(like=each)) == expected for each in forms] == [True] * len(forms)
 
@@ -73,6 +82,51 @@ def test_a_large_turned_image_of_any_mode_finds_its_photo(client, photos, mode):
     exif[274] = 6
     turned = Image.open(io.BytesIO(made.encoded(made.stored_as(upright, 6), exif=exif)))
     assert client.search(like=turned.convert(mode)).results[0].path == str(path)
+
+
+def test_a_large_array_is_reduced_and_a_part_of_anything_is_an_example(client, photos):
+    left, right = (Image.open(photos / name) for name in ("red-003.jpg", "blue-011.jpg"))
+    both = np.hstack([np.asarray(each.resize((3001, 2002))) for each in (left, right)])
+    assert client.search(like=[both] * 8).settled  # 288 MB as they are
+    assert client.search(like=part(both, 0.5, 0, 1, 1)).results[0].path == right.filename
+
+
+def test_a_lost_query_is_opened_again_once_and_as_it_stood(server, client):
+    def lose(live):
+        server.call("DELETE", f"/v1/queries/{live.id}")
+
+    def labels(live):
+        return {each.item: each.positive for each in live.state().labels}
+
+    with client.open(like=1, keep=False) as live, ThreadPoolExecutor(3) as threads:
+        live.change(text="dog", unwanted=(words := ["snow"]))
+        words.append("tram")
+        live.clear(1)
+        live.tick(2)
+        live.cross(2)
+        before = server.metric("flyrank_open_queries")
+        lose(live)
+        list(threads.map(live.tick, [7, 8, 9]))
+        assert labels(live) == {2: False, 7: True, 8: True, 9: True}
+        assert live.state().fields.unwanted == ["snow"]
+        assert server.metric("flyrank_open_queries") <= before
+    with client.open("dog") as live:
+        asked = {each.item for each in live.questions(3)}
+        lose(live)
+        assert asked.isdisjoint(each.item for each in live.questions(3))
+        live.tick([3, 4])
+        server.call("DELETE", f"/v1/concepts/{live.state().concept.concept}")
+        lose(live)
+        assert labels(live) == {3: True, 4: True}
+        server.call("DELETE", f"/v1/concepts/{live.state().concept.concept}")
+
+
+def test_it_waits_for_the_server_behind_a_proxy(commons):
+    away, back = (502, {}, b"<html>Bad Gateway</html>"), (200, {}, {"concepts": []})
+    commons.replies = {"/v1/concepts": [away, back], "/healthz": [away] * 5 + [back]}
+    assert connect(commons.url, token="a").concepts() == []
+    with pytest.raises(Unavailable, match="No flyrank is at"):
+        connect(commons.url, token="a").concepts()
 
 
 def test_vectors_and_items_in_every_form(client):
@@ -111,7 +165,9 @@ def test_vectors_and_items_in_every_form(client):
         (np.zeros((3, 40, 40), np.uint8), BadInput, "colours last"),
         (np.zeros((40, 40, 3)), BadInput, "a picture is uint8"),
         (np.ones(5), BadInput, "has 5 numbers"),
-        (np.full(128, np.nan), BadInput, "vector"),
+        (np.full(128, np.nan), BadInput, "NaN"),
+        (io.StringIO("a.jpg"), BadInput, "rb"),
+        (api.Example(image=np.zeros((2, 2))), BadInput, "`part` crops"),
         (np.array([True, False]), BadInput, "bool"),
         (None, BadInput, "NoneType is no example"),
         (9999, NotFound, "no item 9999"),
@@ -172,6 +228,8 @@ def test_a_server_is_found_by_its_link_or_else_the_cause_is_named(server, tmp_pa
         connect(f"{server.url}/#token=wrong").status()
     with pytest.raises(BadInput, match="needs its #token"):
         connect(server.url)
+    with pytest.raises(BadInput, match=r"starts with http:// or https://\.$"):
+        connect("127.0.0.1:1/#token=secret")
     with pytest.raises(Unavailable, match="No server runs"):
         connect(tmp_path)
     with pytest.raises(Unavailable, match="cannot be reached"):

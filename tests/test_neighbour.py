@@ -88,7 +88,7 @@ def test_a_cpu_quota_sizes_every_pool():
     script = """
 from flyrank.core.runtime import capacity
 capacity.cpu_quota = lambda: 0.5
-capacity.keep_within(None)
+capacity.keep_within(None, None)
 import numba, numpy, threadpoolctl
 pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
 print({capacity.cores(), numba.get_num_threads(), *pools})

@@ -69,6 +69,28 @@ def test_searxng_is_paged_until_nothing_new_comes_and_takes_no_commands(commons)
     )
 
 
+def test_a_list_that_a_failure_cut_short_is_used_with_a_note_and_not_kept(collection, commons):
+    commons.images = commons.images[:4]
+    odd = {"img_src": commons.picture_url(0), "title": 1984, "url": [], "thumbnail_src": 7}
+    degraded = 200, {}, {"results": [odd], "unresponsive_engines": [["bing", "timeout"]]}
+    commons.replies["/searx/search"] = [degraded] * 2
+    url = commons.url.replace("//", "//me:hunter2@") + "/searx"
+    options = "--provider", "searxng", "--provider-url", url, "--allow-host", "127.0.0.1"
+    with serve(collection, *options) as server:
+        first, second = (server.search(text="tram", web=True) for _ in range(2))
+        assert "hunter2" not in str(server.status())
+    assert first["notes"] == [
+        "SearXNG gave only 1 of its images (its engines failed: bing: timeout)."
+    ]
+    assert (second["examples"]["used"], second["notes"]) == (4, [])
+
+
+def test_a_page_with_nothing_usable_does_not_end_the_search(commons):
+    mature = {"page_count": 2, "results": [{"url": commons.picture_url(0), "mature": True}]}
+    commons.replies["/v1/images/"], commons.images = [(200, {}, mature)], commons.images[:25]
+    assert len(search("openverse", commons.url + PATHS["openverse"], "tram")[0]) == 5
+
+
 def test_searxngs_odd_addresses(commons):
     given = ["//127.0.0.1:1/a.jpg", "data:image/png;base64,AA", "/relative.jpg", "file:///a", None]
     reply = 200, {}, {"results": [{"img_src": each} for each in given]}

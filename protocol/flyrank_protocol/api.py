@@ -44,7 +44,8 @@ class Example(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     title: Words | None = None
 
     def __post_init__(self) -> None:
-        if [self.item, self.url, self.image, self.vector, self.key].count(None) != 4:
+        kinds = self.item, self.url, self.image, self.vector, self.key
+        if sum(each is not None for each in kinds) != 1:
             raise ValueError("An example needs exactly one of item, url, image, vector and key")
         if not has_area(self.crop):
             raise ValueError("A crop is left, top, right and bottom, and needs some area")

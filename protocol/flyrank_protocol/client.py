@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from flyrank_protocol import api, servers
 from flyrank_protocol.connection import Connection
 from flyrank_protocol.errors import BadInput, Unavailable
-from flyrank_protocol.examples import Examples, as_examples
+from flyrank_protocol.examples import Examples, as_examples, part
 from flyrank_protocol.live import Fields, Live
 from flyrank_protocol.notebook import Gallery, Ranking
+
+__all__ = ["Client", "Live", "Ranking", "connect", "part"]
 
 
 class Opening(Fields, total=False):
@@ -27,11 +29,9 @@ def connect(
 
     A request waits for up to `patience` seconds while the server is busy or restarts.
     """
-    if isinstance(server, str) and "://" in server:
+    if isinstance(server, str) and ("://" in server or "#token=" in server):
         if not server.lower().startswith(("http://", "https://")):
-            raise BadInput(
-                "The client takes a server's http link, not the address of its TCP port."
-            )
+            raise BadInput("A server's link starts with http:// or https://.")
         announcement = servers.from_link(server, token)
         return Client(lambda: announcement, patience)
     given = server or os.environ.get("FLYRANK_COLLECTION") or servers.DEFAULT_COLLECTION
@@ -78,19 +78,19 @@ class Client:
     def concepts(self) -> list[api.Concept]:
         return self.http.call("GET", "/v1/concepts", api.Concepts).concepts
 
-    def item(self, item: int) -> api.Item:
-        return self.http.call("GET", f"/v1/items/{item:d}", api.Item)
+    def item(self, item: int | api.Result) -> api.Item:
+        return self.http.call("GET", _item(item), api.Item)
 
-    def vector(self, item: int) -> list[float]:
-        return self.http.call("GET", f"/v1/items/{item:d}/vector", api.ItemVector).vector
+    def vector(self, item: int | api.Result) -> list[float]:
+        return self.http.call("GET", f"{_item(item)}/vector", api.ItemVector).vector
 
-    def thumbnail(self, item: int) -> bytes:
+    def thumbnail(self, item: int | api.Result) -> bytes:
         """A JPEG."""
-        return self.http.fetch("GET", f"/v1/items/{item:d}/thumbnail")
+        return self.http.fetch("GET", f"{_item(item)}/thumbnail")
 
-    def file(self, item: int) -> Iterator[bytes]:
+    def file(self, item: int | api.Result) -> Iterator[bytes]:
         """The original, a part at a time."""
-        return self.http.stream("GET", f"/v1/items/{item:d}/file")
+        return self.http.stream("GET", f"{_item(item)}/file")
 
     def show(self, results: Iterable[api.Result]) -> Gallery:
         """For a notebook: all of these, however many."""
@@ -100,9 +100,16 @@ class Client:
         self.http.close()
 
 
+def _item(item: int | api.Result) -> str:
+    return f"/v1/items/{item.item if isinstance(item, api.Result) else item:d}"
+
+
 def _query(
     text: str | api.Query | None, like: Examples, unlike: Examples, fields: Opening
 ) -> api.Query:
+    if unknown := fields.keys() - Opening.__annotations__.keys():
+        known = ", ".join(["like", "unlike", *Opening.__annotations__])
+        raise TypeError(f"There is no keyword {min(unknown)!r}, but there are {known}.")
     query = text if isinstance(text, api.Query) else api.Query(text)
     positives, negatives = (
         query.positives + as_examples(like),

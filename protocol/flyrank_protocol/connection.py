@@ -2,9 +2,10 @@
 
 import os
 import random
+import socket
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,12 +13,12 @@ from urllib.parse import urlsplit
 from msgspec import DecodeError, Struct, json
 
 from flyrank_protocol import api
-from flyrank_protocol.errors import BadInput, Busy, TooLarge, Unavailable, from_code
+from flyrank_protocol.errors import BadInput, Busy, FlyrankError, TooLarge, Unavailable, from_code
 from flyrank_protocol.limits import MAX_BODY_BYTES
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS = 10
+_QUICK_SECONDS = 10
 _PAUSE_SECONDS = 0.2
 _MOST_BREAKS = 4  # after that many, the request itself may be what ends the server
 
@@ -45,7 +46,7 @@ class Connection:
     def stream(
         self, method: str, path: str, body: Struct | None = None, *, patient: bool = True
     ) -> Generator[bytes]:
-        content = json.encode(body, enc_hook=_plain) if body else None
+        content = encode(body) if body else None
         if len(content or b"") > MAX_BODY_BYTES:
             raise TooLarge(f"The request is over the limit of {MAX_BODY_BYTES // 2**20} MB.")
         connection, server, response = self._ask(method, path, content, self._patience * patient)
@@ -71,22 +72,36 @@ class Connection:
     ) -> tuple[HTTPConnection, api.Announcement, HTTPResponse]:
         deadline, breaks = time.monotonic() + patience, 0
         while True:
-            taken, was_idle = None, bool(self._idle)
+            was_idle = bool(self._idle)
             try:
-                connection, server = taken = self._take()
+                connection, server = self._take()
+                # A query takes as long as its examples do.
+                connection.sock.settimeout(None if patience else _QUICK_SECONDS)
                 return connection, server, _exchange(connection, server, method, path, content)
             except Busy as error:
                 # At random, or all who were refused together would come back together.
                 pause = error.retry_after * random.uniform(1, 1.5)
                 if time.monotonic() + pause > deadline:
                     raise
+                time.sleep(pause)
             except (OSError, HTTPException) as error:
-                if taken and was_idle:  # servers close those that have idled
+                self.close()
+                if was_idle and not isinstance(error, TimeoutError):  # servers close idle ones
                     continue
-                pause, breaks = _PAUSE_SECONDS, breaks + (taken is not None)
-                if not self._reached or breaks == _MOST_BREAKS or time.monotonic() > deadline:
+                breaks += 1
+                if not (self._reached and breaks < _MOST_BREAKS and self._comes_back(deadline)):
                     raise Unavailable(f"The server cannot be reached ({error}).") from error
-            time.sleep(pause)
+
+    def _comes_back(self, deadline: float) -> bool:
+        """A proxy or a tunnel takes connections while the server behind it is away."""
+        while time.monotonic() < deadline:
+            with suppress(OSError, HTTPException, FlyrankError):
+                connection, server = self._take()
+                connection.sock.settimeout(_QUICK_SECONDS)
+                with closing(connection), _exchange(connection, server, "GET", "/healthz", None):
+                    return True
+            time.sleep(_PAUSE_SECONDS)
+        return False
 
     def _take(self) -> tuple[HTTPConnection, api.Announcement]:
         with suppress(IndexError):
@@ -99,11 +114,15 @@ class Connection:
         address = urlsplit(server.url)
         kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
         try:
-            connection = kind(address.netloc, timeout=_CONNECT_SECONDS)
+            connection = kind(address.netloc, timeout=_QUICK_SECONDS)
         except HTTPException as error:
             raise BadInput(f"{server.url} is no server's address ({error}).") from error
         connection.connect()
-        connection.sock.settimeout(None)  # a query takes as long as its examples do
+        # A host that vanishes closes no connection.
+        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+            if hasattr(socket, name):
+                connection.sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         self._reached = True
         return connection, server
 
@@ -119,15 +138,28 @@ def _exchange(
         try:
             problem = json.decode(response.read(), type=api.ErrorReply).error
         except (DecodeError, ValueError):
-            raise HTTPException(f"something else answered with HTTP {response.status}") from None
+            if response.status in (502, 503, 504):
+                raise HTTPException(f"a proxy answered with HTTP {response.status}") from None
+            raise Unavailable(
+                f"No flyrank is at {server.url}: HTTP {response.status} came back."
+            ) from None
         raise from_code(problem.code, problem.message)
     except BaseException:
         connection.close()
         raise
 
 
-def _plain(number: Any) -> Any:
-    """NumPy's scalars."""
-    if not hasattr(number, "tolist"):
-        raise BadInput(f"A query cannot hold a {type(number).__name__}.")
-    return number.tolist()
+def encode(body: Struct) -> bytes:
+    try:
+        return json.encode(body, enc_hook=_plain)
+    except UnicodeEncodeError as error:
+        raise BadInput(f"A text of the query is not valid Unicode ({error.reason}).") from error
+
+
+def _plain(value: Any) -> Any:
+    """Paths, and NumPy's numbers."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "tolist"):
+        raise BadInput(f"A query cannot hold a {type(value).__name__} there.")
+    return value.tolist()

@@ -1,13 +1,16 @@
 """Python's values as examples. Pillow and NumPy are known by their methods, and not imported."""
 
 import io
+import math
 import numbers
 import os
 import struct
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
+
+from msgspec.structs import replace
 
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, TooLarge
@@ -26,7 +29,7 @@ class Image(Protocol):
     def getexif(self) -> Any: ...
 
 
-One = int | api.Result | api.Example | str | os.PathLike[str] | bytes | Image | Array
+One = int | api.Result | api.Example | str | os.PathLike[str] | bytes | BinaryIO | Image | Array
 Examples = One | Iterable[One] | Iterable[float] | Iterable[Iterable[float]]
 
 
@@ -34,6 +37,8 @@ def as_examples(given: Any) -> list[api.Example]:
     """One example, or any number of them."""
     match given:
         case api.Example():
+            if not isinstance(given.image, bytes | None):
+                raise BadInput("An Example's image is a file's bytes; `part` crops any picture.")
             return [given]
         case api.Result() | api.Item():
             return [api.Example(item=given.item)]
@@ -47,8 +52,14 @@ def as_examples(given: Any) -> list[api.Example]:
             return [api.Example(image=bytes(given))]
     if hasattr(given, "getexif"):
         return [api.Example(image=_tiff(given))]
+    if hasattr(given, "read"):
+        if isinstance(given, io.TextIOBase):
+            raise BadInput('A file must be opened with "rb" to be an example.')
+        return [api.Example(image=given.read(MAX_BODY_BYTES + 1))]
+    if hasattr(given, "detach"):  # a tensor, of perhaps a type that NumPy lacks
+        return _of_array((given.float() if given.is_floating_point() else given).detach().cpu())
     if hasattr(given, "__array__"):
-        return _of_array(given.detach().cpu() if hasattr(given, "detach") else given)
+        return _of_array(given)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise BadInput(
             f"A {type(given).__name__} is no example: "
@@ -56,8 +67,15 @@ def as_examples(given: Any) -> list[api.Example]:
         )
     several = list(given)
     if any(isinstance(e, numbers.Real) and not isinstance(e, numbers.Integral) for e in several):
-        return [api.Example(vector=several)]
+        return [_vector(several)]
     return [example for each in several for example in as_examples(each)]
+
+
+def part(picture: One, left: float, top: float, right: float, bottom: float) -> api.Example:
+    """Of an item or any picture, by fractions of its upright sides."""
+    if len(examples := as_examples(picture)) != 1 or not api.has_area((left, top, right, bottom)):
+        raise BadInput("A part is of one picture, and needs some area.")
+    return replace(examples[0], crop=(left, top, right, bottom))
 
 
 def read_file(name: str | os.PathLike[str]) -> api.Example:
@@ -72,13 +90,19 @@ def read_file(name: str | os.PathLike[str]) -> api.Example:
     return api.Example(image=image, title=os.fsencode(path.name).decode(errors="replace"))
 
 
+def _vector(values: list[Any]) -> api.Example:
+    if not all(isinstance(each, numbers.Real) and math.isfinite(each) for each in values):
+        raise BadInput("A vector holds only numbers, and none that is NaN or infinite.")
+    return api.Example(vector=values)
+
+
 def _of_array(given: Any) -> list[api.Example]:
     array = given.__array__()
     kind, shape = array.dtype.kind, array.shape
     if array.dtype.name == "uint8" and len(shape) > 1 and shape[2:] in _PNG_COLOURS and array.size:
         return [api.Example(image=_png(array))]
     if kind == "f" and len(shape) == 1:
-        return [api.Example(vector=array.tolist())]
+        return [_vector(array.tolist())]
     if len(shape) < 2 and kind in "iuUO":
         return as_examples(array.tolist())
     if (kind, len(shape)) == ("f", 2) or (array.dtype.name, len(shape)) == ("uint8", 4):
@@ -96,6 +120,8 @@ def _tiff(image: Any) -> bytes:
         {_ORIENTATION: image.getexif().get(_ORIENTATION, 1)},
         image.info.get("icc_profile"),
     )
+    if image.mode in ("RGBa", "La"):
+        image = image.convert(image.mode.upper())
     if "transparency" in image.info or image.mode in ("1", "P", "PA", "YCbCr", "HSV"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     if (scale := _SIDE / max(min(image.size), 1)) < 1:
@@ -109,6 +135,11 @@ def _png(pixels: Any) -> bytes:
     def chunk(name: bytes, data: bytes) -> bytes:
         return len(data).to_bytes(4) + name + data + zlib.crc32(name + data).to_bytes(4)
 
+    if (step := min(pixels.shape[:2]) // _SIDE) > 1:
+        down, across = (side // step * step for side in pixels.shape[:2])
+        boxes = (pixels[y:down:step, x:across:step] for y in range(step) for x in range(step))
+        total: Any = sum(box.astype("float32") for box in boxes)
+        pixels = (total / step**2).round().astype("uint8")
     height, width, *colours = pixels.shape
     header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOURS[tuple(colours)], 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels), 0)

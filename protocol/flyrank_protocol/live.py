@@ -1,5 +1,8 @@
 """The client's side of a live query."""
 
+import copy
+import hashlib
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self, TypedDict, TypeVar, Unpack
@@ -8,8 +11,8 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from flyrank_protocol import api
-from flyrank_protocol.connection import Connection, CutOff
-from flyrank_protocol.errors import FlyrankError, NoQuery, Unavailable, from_code
+from flyrank_protocol.connection import Connection, CutOff, encode
+from flyrank_protocol.errors import FlyrankError, NoQuery, NotFound, Unavailable, from_code
 from flyrank_protocol.examples import Examples, as_examples
 from flyrank_protocol.notebook import Gallery, Ranking
 
@@ -43,10 +46,12 @@ class Live:
 
     def __init__(self, http: Connection, thumbnail: Callable[[int], bytes], query: api.Query):
         self._http, self._thumbnail = http, thumbnail
-        self._opening = query
-        # What has changed since.
+        self._opening = copy.deepcopy(query)
+        # What has changed since: the fields, and the last word on each example.
         self._fields: dict[str, Any] = {}
-        self._labelling: list[api.QueryChange] = []
+        self._labels: dict[bytes, tuple[str, api.Example]] = {}
+        self._concept: str | None = None  # in which the server keeps the labels
+        self._changing = threading.RLock()
         self._closed = False
         self._open()
 
@@ -57,17 +62,18 @@ class Live:
         self.close()
 
     def tick(self, examples: Examples) -> None:
-        self._label(api.QueryChange(tick=as_examples(examples)))
+        self._label("tick", examples)
 
     def cross(self, examples: Examples) -> None:
-        self._label(api.QueryChange(cross=as_examples(examples)))
+        self._label("cross", examples)
 
     def clear(self, examples: Examples) -> None:
-        self._label(api.QueryChange(clear=as_examples(examples)))
+        self._label("clear", examples)
 
     def change(self, **fields: Unpack[Changing]) -> None:
-        self._call("PATCH", "", api.Ranking, api.QueryChange(**fields))
-        self._fields |= fields
+        with self._changing:
+            self._call("PATCH", "", api.Ranking, api.QueryChange(**fields))
+            self._fields |= copy.deepcopy(fields)
 
     def rankings(self, *, forever: bool = False) -> Generator[Ranking]:
         """Each as it comes, up to the settled one. `forever` follows all later changes too."""
@@ -101,7 +107,9 @@ class Live:
 
     def export(self, kind: str, limit: int | None = None) -> Generator[bytes]:
         """The parts of a file: `csv`, `jsonl` or `zip`."""
-        return self._stream(f"/export?format={kind}" + (f"&limit={limit:d}" if limit else ""))
+        return self._stream(
+            f"/export?format={kind}" + ("" if limit is None else f"&limit={limit:d}")
+        )
 
     def matches(self) -> api.Matches:
         return self._call("GET", "/matches", api.Matches)
@@ -111,44 +119,53 @@ class Live:
 
     def questions(self, count: int = 10) -> Gallery:
         asked = self._call("POST", "/questions", api.Results, api.Asking(count))
+        if self._opening.keep and not self._concept and (draft := self.state().concept):
+            self._kept_in(draft.concept)
         return Gallery(asked.results, self._thumbnail, count)
 
     def state(self) -> api.QueryState:
         return self._call("GET", "", api.QueryState)
 
     def save(self, name: str) -> api.Concept:
-        concept = self._call("POST", "/save", api.Concept, api.Naming(name))
-        self._fields |= {"web": False, "dropped": []}  # the web examples are its own now
-        self._kept_in(concept.concept)
+        with self._changing:
+            concept = self._call("POST", "/save", api.Concept, api.Naming(name))
+            self._fields |= {"web": False, "dropped": []}  # the web examples are its own now
+            self._kept_in(concept.concept)
         return concept
 
     def close(self) -> None:
         self._closed = True
         with suppress(FlyrankError):
-            self._http.fetch("DELETE", self._path, patient=False)
-
-    @property
-    def _path(self) -> str:
-        return f"/v1/queries/{self.id}"
+            self._http.fetch("DELETE", _path(self.id), patient=False)
 
     def _open(self) -> None:
-        opened = self._http.call("POST", "/v1/queries", api.Ranking, self._opening)
-        # The fields come last: without its text, the query may be empty until it has its labels.
-        for change in [*self._labelling, *[api.QueryChange(**self._fields)] * bool(self._fields)]:
-            self._http.fetch("PATCH", f"/v1/queries/{opened.query}", change)
+        """From its concept, which has what others have added too, or else from the beginning."""
+        opened, change = None, dict(self._fields)
+        if self._concept:
+            with suppress(NotFound):  # it was deleted
+                stored = replace(self._opening, concept=self._concept, positives=[], negatives=[])
+                opened = self._http.call("POST", "/v1/queries", api.Ranking, stored)
+        if not opened:
+            opened = self._http.call("POST", "/v1/queries", api.Ranking, self._opening)
+            for side, example in self._labels.values():
+                change.setdefault(side, []).append(example)
+        if change:
+            opened = self._http.call(
+                "PATCH", _path(opened.query), api.Ranking, api.QueryChange(**change)
+            )
         self.id = opened.query
         self._kept_in(opened.concept)
 
-    def _label(self, change: api.QueryChange) -> None:
-        concept = self._call("PATCH", "", api.Ranking, change).concept
-        self._labelling.append(change)
-        self._kept_in(concept)
+    def _label(self, side: str, given: Examples) -> None:
+        change: dict[str, Any] = {side: as_examples(given)}
+        with self._changing:
+            self._kept_in(self._call("PATCH", "", api.Ranking, api.QueryChange(**change)).concept)
+            for example in change[side]:
+                content = encode(replace(example, title=None))
+                self._labels[hashlib.sha256(content).digest()] = side, example
 
     def _kept_in(self, concept: str | None) -> None:
-        """Labels that the server stores need not be kept here, nor be sent again."""
-        if concept and self._opening.keep:
-            self._opening = replace(self._opening, concept=concept, positives=[], negatives=[])
-            self._labelling.clear()
+        self._concept = concept if self._opening.keep else None
 
     def _call(self, method: str, rest: str, reply: type[T], body: Struct | None = None) -> T:
         return json.decode(b"".join(self._stream(rest, method, body)), type=reply)
@@ -158,14 +175,19 @@ class Live:
     ) -> Generator[bytes]:
         for _ in range(_MOST_TRIES):
             try:
-                yield from self._http.stream(method, self._path + rest, body)
+                yield from self._http.stream(method, _path(tried := self.id) + rest, body)
                 return
             except NoQuery:
                 if self._closed:
                     raise
-            with suppress(NoQuery):
-                self._open()
+            with self._changing, suppress(NoQuery):
+                if self.id == tried:  # or another thread has opened it already
+                    self._open()
         raise Unavailable(_LOST)
+
+
+def _path(query: str) -> str:
+    return f"/v1/queries/{query}"
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

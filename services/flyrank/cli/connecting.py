@@ -52,5 +52,5 @@ def _agrees(client: Client, settings: Settings) -> bool:
     # A cap on what this command takes is no reason to start a second server.
     caps: dict[str, Any] = {"threads": settings.threads, "gpu_memory": settings.gpu_memory}
     usual = Settings(collection=settings.collection, model=settings.model, **caps)
-    given = settings.as_environment().items() - usual.as_environment().items()
+    given = settings.shown().items() - usual.shown().items()
     return not given or given <= client.status().settings.items()

@@ -24,9 +24,10 @@ class Pace(NamedTuple):
 class Crowd(NamedTuple):
     """Only for the gateway."""
 
-    tcp: Annotated[bool, Option("--tcp", help="Use its TCP port, not HTTP.")] = False
+    tcp: Annotated[bool, Option("--tcp", help="Use the TCP port of the server it starts.")] = False
     address: Annotated[
-        str | None, Option(metavar="LINK", help="Load this running server, and start none.")
+        str | None,
+        Option(metavar="LINK", help="A running server's link, or tcp://HOST:PORT#token=…"),
     ] = None
     live: Annotated[
         int, Option(min=0, max=MAX_OPEN_QUERIES, help="Open this many live queries at once first.")

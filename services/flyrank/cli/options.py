@@ -46,7 +46,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         def run(**values: Any) -> None:
             chosen = {name: values.pop(name) for name in names}
             chosen["collection"] = chosen["collection"].expanduser().absolute()
-            capacity.keep_within(chosen.get("threads"))
+            capacity.keep_within(chosen.get("threads"), chosen["collection"])
             made = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
             command(Settings(**chosen), **made, **values)
 

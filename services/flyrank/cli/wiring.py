@@ -122,7 +122,7 @@ def pulse(settings: Settings, name: str) -> Callable[[], None]:
 def check_pulse(settings: Settings, service: str) -> None:
     path = bus_folder(settings) / f"{(name := service_name(service))}.pulse"
     with suppress(BlockingIOError), files.lock(path, files.give_up):
-        raise Unavailable(f"The {name} is not running here.")
+        raise Unavailable(f"No {name} that `flyrank run` started on this collection runs here.")
     if not (last := path.stat().st_mtime):
         raise Unavailable(f"The {name} is starting, or waits for the other processes.")
     if (silence := time.time() - last) > settings.stuck_seconds / 2:

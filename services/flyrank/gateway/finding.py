@@ -36,18 +36,20 @@ class Finder:
         self._folder = library.catalogue.layout.web_cache
         self._shelf = Shelf(self._folder, settings.web_cache_megabytes * 10**6)
 
-    async def find(self, text: str) -> Sources:
+    async def find(self, text: str) -> tuple[Sources, str | None]:
+        """Also why there are not more, if the provider failed on the way."""
         asked = self._settings.provider, self._settings.provider_url, self._settings.web_examples
         key = "listing", *asked, text.lower().split()
+        fault = None
         if not (images := await self._get(key, list[Found])):
             try:
-                images, lasting = await self._provider.search(text)
+                images, lasting, fault = await self._provider.search(text)
             except Unusable as error:
                 metrics.FAILED_SEARCHES.labels(error.cause).inc()
                 raise
             if lasting:
                 await self._put(key, images, _LISTING_SECONDS)
-        return {source.label.key: source for source in map(self._source, images)}
+        return {source.label.key: source for source in map(self._source, images)}, fault
 
     async def embedded(
         self, source: Source, embed: Callable[[], Awaitable[Embedded]], *, again: bool

@@ -57,6 +57,7 @@ class Inputs:
         self._slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
         self._query = api.Query()
         self._again = False
+        self._shortfall: str | None = None
         self._given: Sources = {}
         self._words: dict[str, asyncio.Task[Embedded]] = {}
         self._search: asyncio.Task[None] | None = None
@@ -79,7 +80,7 @@ class Inputs:
                 self._words[each] = self._start(self._embed_text(each))
         if (query.text, query.web) != (before.text, before.web) or _is_due(self._search, again):
             _cancel(self._search)
-            self.found = {}
+            self.found, self._shortfall = {}, None
             self._search = self._start(self._find(query.text or "")) if query.web else None
         self._pictures = {
             key: task for key, task in self._pictures.items() if not _is_due(task, again)
@@ -220,10 +221,14 @@ class Inputs:
         reason, faults = _fault(self._search), [*map(self._reason, self.found.values())]
         if faults and all(faults):
             reason = f"none of its images could be used: {faults[0]}"
+        provider = self._backend.finder.name
         if reason:
-            provider = self._backend.finder.name
             notes.append(
                 f"{provider} gave no examples ({reason}), so the ranking has none of them."
+            )
+        elif self._shortfall:
+            notes.append(
+                f"{provider} gave only {len(self.found)} of its images ({self._shortfall})."
             )
         return notes
 
@@ -267,7 +272,7 @@ class Inputs:
     async def _find(self, text: str) -> None:
         started = time.perf_counter()
         try:
-            self.found = await self._backend.finder.find(text)
+            self.found, self._shortfall = await self._backend.finder.find(text)
         finally:
             metrics.observe(took := {"provider": time.perf_counter() - started})
             self.seconds.update(took)

@@ -5,6 +5,7 @@ import mmap
 import os
 import resource
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,13 +25,13 @@ def cores() -> int:
     return min(allowed, int(os.environ.get(_OURS, allowed)))
 
 
-def keep_within(threads: int | None) -> None:
+def keep_within(threads: int | None, collection: Path) -> None:
     """Call before any library has started its threads."""
     if threads and threads < cores() and sys.platform == "linux":
-        # Pools of that size would not do, since several processes work at once. Starting
-        # anywhere keeps two servers from sharing the same few cores of a large machine.
+        # Pools of that size would not do, since several processes work at once. All of one
+        # collection choose alike, and two servers seldom share the same few cores of many.
         allowed = sorted(os.sched_getaffinity(0))
-        first = os.getpid() % (len(allowed) - threads + 1)
+        first = zlib.crc32(bytes(collection)) % (len(allowed) - threads + 1)
         os.sched_setaffinity(0, allowed[first : first + threads])
     count = math.ceil(min(cores(), threads or math.inf, cpu_quota()))
     if count < (os.cpu_count() or 1):

@@ -1,6 +1,7 @@
 """Every setting, once. Each is one flag and one FLYRANK_* variable."""
 
-from dataclasses import dataclass, field, fields
+import re
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,7 +38,9 @@ class Settings:
     )
     provider_url: str | None = _setting(None, "The provider's address, or the folder of examples.")
     web_examples: int = _setting(50, "How many web images a query learns from.", min=1, max=500)
-    web_cache_megabytes: float = _setting(512.0, "The most disk that they take.", min=0)
+    web_cache_megabytes: float = _setting(
+        512.0, "The most disk that cached web examples take.", min=0
+    )
     contact: str | None = _setting(
         None, "Your e-mail address or URL, sent with web requests. Commons then allows more."
     )
@@ -92,6 +95,11 @@ class Settings:
         """The names of the processes that a query needs, besides the gateway."""
         fetchers = [f"fetcher-{number}" for number in range(1, self.fetchers + 1)]
         return ["featurizer", "ranker", "trainer", *fetchers]
+
+    def shown(self) -> dict[str, str]:
+        """For anyone with the token, so without the provider's password."""
+        url = self.provider_url and re.sub(r"(?<=://)[^/]*@", "", self.provider_url, count=1)
+        return replace(self, provider_url=url).as_environment()
 
     def as_environment(self) -> dict[str, str]:
         values = {variable(each.name): getattr(self, each.name) for each in fields(self)}

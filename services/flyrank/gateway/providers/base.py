@@ -33,6 +33,7 @@ class Found(msgspec.Struct, frozen=True):
 class Listing(NamedTuple):
     images: list[Found]  # best first
     lasting: bool  # asking again soon would give the same
+    fault: str | None = None  # why there are not more
 
 
 class Provider(Protocol):
@@ -69,23 +70,23 @@ class Online:
         plain = _SEARCH_SYNTAX.sub(" ", text[: 10 * self.most_characters]).lower()
         words, wanted = " ".join(plain.split())[: self.most_characters], self.settings.web_examples
         found: dict[str, Found] = {}
-        whole = True
+        fault, asked = None, 0
         try:
-            async with aclosing(self.pages(words)) as pages:
-                for _ in range(_MOST_PAGES if words else 0):
-                    before = len(found)
-                    for name, image in await anext(pages, []):
-                        if web.address(image.url):
-                            found.setdefault(name, image)
-                    if len(found) == before or len(found) >= wanted:
-                        break
-        except Unusable:
+            if words:
+                async with aclosing(self.pages(words)) as pages:
+                    async for page in pages:
+                        for name, image in page:
+                            if web.address(image.url):
+                                found.setdefault(name, image)
+                        if len(found) >= wanted or (asked := asked + 1) == _MOST_PAGES:
+                            break
+        except Unusable as error:
             if not found:
                 raise
-            whole = False
+            fault = str(error)
         if not found:
             raise Unusable("it found no images", cause="empty")
-        return Listing(list(found.values())[:wanted], whole)
+        return Listing(list(found.values())[:wanted], not fault, fault)
 
     async def get(self, url: str, parameters: dict[str, Any], kind: type[T]) -> T:
         try:
@@ -110,6 +111,8 @@ class Online:
                 pause, body = self.pause(response), await web.read_body(response, _MOST_REPLY_BYTES)
         except TimeoutError as error:
             raise Unusable(f"it did not answer within {_SECONDS} s", cause="timeout") from error
+        except aiohttp.ClientResponseError as error:  # its text quotes the address
+            raise Unusable("its answer was not HTTP") from error
         except (aiohttp.ClientError, ValueError) as error:
             raise Unusable(f"it could not be reached: {error}", cause="network") from error
         finally:
@@ -121,8 +124,8 @@ class Online:
         raise (Later if soon else Unusable)(reason + self.hint(response.status), cause="refused")
 
 
-def tidy(text: str | None) -> str | None:
-    return " ".join((text or "")[:5000].split())[:300] or None
+def tidy(text: object) -> str | None:
+    return " ".join(str(text or "")[:5000].split())[:300] or None
 
 
 def _detail(response: aiohttp.ClientResponse, body: bytes) -> str:

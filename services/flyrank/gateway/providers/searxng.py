@@ -18,10 +18,12 @@ _HINTS = {
 
 
 class _Image(msgspec.Struct):
-    img_src: str | None = None
-    thumbnail_src: str | None = None
-    url: str | None = None  # of the page
-    title: str | None = None
+    """Each is whatever an engine put there."""
+
+    img_src: Any = None
+    thumbnail_src: Any = None
+    url: Any = None  # of the page
+    title: Any = None
     author: Any = None
 
 
@@ -37,13 +39,20 @@ class Searxng(Online):
     async def pages(self, words: str) -> AsyncGenerator[list[tuple[str, Found]]]:
         url = self.url.rstrip("/").removesuffix("/search") + "/search"
         parameters = {"q": words, "categories": "images", "format": "json", "safesearch": 2}
-        for page in itertools.count(1):
+        seen: set[str] = set()
+        failed: dict[str, None] = {}
+        for page in itertools.count(1):  # it does not say which is the last
             reply = await self.get(url, parameters | {"pageno": page}, _Reply)
-            if reply.unresponsive_engines and not reply.results:
-                engines = ", ".join(": ".join(map(str, e)) for e in reply.unresponsive_engines)
-                raise Unusable(f"its engines failed: {tidy(engines)}", cause="refused")
-            images = [(each.img_src, _image(each)) for each in reply.results]
-            yield [(original or image.url, image) for original, image in images]
+            failed |= dict.fromkeys(": ".join(map(str, e)) for e in reply.unresponsive_engines)
+            images = {
+                str(each.img_src or each.thumbnail_src): _image(each) for each in reply.results
+            }
+            if images.keys() <= seen:
+                break
+            seen |= images.keys()
+            yield list(images.items())
+        if failed:
+            raise Unusable(f"its engines failed: {tidy(', '.join(failed))}", cause="refused")
 
     def hint(self, status: int) -> str:
         return _HINTS.get(status, "")
@@ -51,7 +60,7 @@ class Searxng(Online):
 
 def _image(image: _Image) -> Found:
     """The thumbnail if it has an address: it is large enough, and its host seldom refuses."""
-    given = filter(None, [image.thumbnail_src, image.img_src])
+    given = map(str, [image.thumbnail_src, image.img_src])
     url = next(filter(web.address, ("https:" * each.startswith("//") + each for each in given)), "")
-    author = tidy(image.author) if isinstance(image.author, str) else None
-    return Found(url, tidy(image.title) or url, Credit(author, page=image.url))
+    page = image.url if isinstance(image.url, str) else None
+    return Found(url, tidy(image.title) or url, Credit(tidy(image.author), page=page))

@@ -13,7 +13,7 @@ from flyrank_protocol.errors import Unavailable
 
 class HealthRoutes:
     def __init__(self, backend: Backend, settings: Settings) -> None:
-        self._settings = settings.as_environment()
+        self._settings = settings.shown()
         self._library, self._roster = backend.library, backend.workers.roster
         self._provider = backend.finder.name
 
