@@ -25,7 +25,7 @@ from flyrank.core.runtime.settings import Settings
 from flyrank.load import report, stages
 from flyrank.load.clients import Clients
 from flyrank.load.links import open_link
-from flyrank.load.pacing import Plan, Step, Target, climb
+from flyrank.load.pacing import Plan, Step, Target, climb, patiently
 from flyrank_protocol import servers
 from flyrank_protocol.errors import BadInput, Unavailable
 
@@ -83,8 +83,8 @@ def load(
 async def _run(opening: AbstractAsyncContextManager[Target], plan: Plan, tell: Tell) -> list[Step]:
     steps = []
     async with opening as target:
-        async with asyncio.timeout(_START_SECONDS):  # a refusal here would be one of every request
-            await target.send(0)
+        async with asyncio.timeout(_START_SECONDS):  # an error here would be every request's
+            await patiently(lambda: target.send(0))
         gc.freeze()
         tell(report.HEADING)
         async for step in climb(target, plan):

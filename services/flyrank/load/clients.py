@@ -13,8 +13,9 @@ from yarl import URL
 
 from flyrank.load import made
 from flyrank.load.links import Link
+from flyrank.load.pacing import patiently
 from flyrank_protocol import api
-from flyrank_protocol.errors import BadInput, Busy, FlyrankError, Unavailable, from_code
+from flyrank_protocol.errors import BadInput, FlyrankError, Unavailable, from_code
 from flyrank_protocol.limits import MAX_EXAMPLES, MAX_K
 from flyrank_protocol.messages import Usage
 
@@ -46,7 +47,7 @@ class Clients:
         if not (sample := (await self._link.call("GET", "/v1/sample", None, api.Results)).results):
             raise BadInput("The collection is empty, so there is nothing to search.")
         query = api.Query(positives=[api.Example(each.item) for each in sample], k=MAX_K)
-        found = await self._link.call("POST", "/v1/search", query, api.Results)
+        found = await patiently(lambda: self._link.call("POST", "/v1/search", query, api.Results))
         self._items = [api.Example(each.item) for each in found.results]
 
     async def open_live(self, count: int) -> float:
@@ -119,8 +120,6 @@ class Clients:
                 async with aclosing(await _Watched.open(self._link, query)) as watched:
                     await watched.settled(1)
                 tell(f"{what} settled in {time.monotonic() - started:.1f} s.")
-            except Busy as refusal:
-                await asyncio.sleep(refusal.retry_after)
             except FlyrankError as error:
                 tell(f"{what} failed: {error}")
                 return
@@ -162,7 +161,8 @@ class _Watched:
 
     @classmethod
     async def open(cls, link: Link, query: api.Query) -> "_Watched":
-        return cls(link, (await link.call("POST", "/v1/queries", query, _Brief)).query)
+        opened = await patiently(lambda: link.call("POST", "/v1/queries", query, _Brief))
+        return cls(link, opened.query)
 
     async def click(self, item: api.Example) -> None:
         """Two ticks for a cross. The oldest is taken back, so that the work stays the same."""

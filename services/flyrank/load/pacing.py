@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from typing import NamedTuple, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from flyrank_protocol.errors import Busy, FlyrankError
 from flyrank_protocol.messages import Usage
+
+T = TypeVar("T")
 
 _TIMER_SLACK = 0.002
 _MOST_AT_ONCE = 4000
@@ -47,6 +49,15 @@ class Step(Struct):
     lag: float  # the most that the sender itself was behind
     memory: int
     files: int
+
+
+async def patiently(request: Callable[[], Awaitable[T]]) -> T:
+    """For what only sets a test up: a refusal is waited out, and not counted."""
+    while True:
+        try:
+            return await request()
+        except Busy as refusal:
+            await asyncio.sleep(refusal.retry_after)
 
 
 async def climb(target: Target, plan: Plan) -> AsyncIterator[Step]:
