@@ -333,6 +333,7 @@ class Status(Struct, frozen=True):
     model: str | None
     dimension: int
     codes: str
+    row_bytes: int  # of the codes, or of the vectors that an exact search reads
     indexing: Indexing | None = None
     workers: dict[str, Worker] = {}
     provider: str | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from flyrank.cli import concept_commands, load_command
+from flyrank.cli import code_commands, concept_commands, load_command
 from flyrank.cli.options import (
     ALL,
     INDEXING,
@@ -84,6 +84,9 @@ def forget(settings: Settings, folder: Annotated[Path, Argument(metavar="FOLDER"
     from flyrank.cli import indexing
 
     indexing.forget(settings, folder)
+
+
+app.command()(code_commands.recode)
 
 
 @app.command("import")
@@ -214,6 +217,8 @@ def status(
     (describing.skipped if skipped else describing.status)(settings, as_json=as_json)
 
 
+app.command()(code_commands.similar)
+app.command()(code_commands.duplicates)
 app.command()(load_command.load)
 
 

@@ -39,7 +39,7 @@ def status(settings: Settings, *, as_json: bool) -> None:
         ("skipped", f"{state.skipped:,}" + "; --skipped lists them" * bool(state.skipped)),
         *(("waiting", f"{counted(n, 'file')}; each {why}") for why, n in state.waiting.items()),
         ("model", f"{state.model or 'unnamed'}, {state.dimension} dimensions"),
-        ("codes", state.codes),
+        ("codes", f"{state.codes}, {state.row_bytes:,} bytes a row"),
         *(("folder", folder) for folder in state.folders),
         *(("column", f"{name} ({column_type})") for name, column_type in state.columns.items()),
         ("server", server.link if server else "not running"),

@@ -12,6 +12,7 @@ from flyrank.core.arrays import Integers, Mask
 from flyrank.core.codes import codec, stored
 from flyrank.core.codes.codec import BLOCK, LAYOUT, NO_ROW, Blocks, by_row
 from flyrank.core.codes.stored import Grouping, Stored
+from flyrank.core.collection.choice import PUBLISHED, Choice
 from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Rows
 from flyrank.core.mapped import map_file
@@ -23,9 +24,14 @@ _CHUNK_BLOCKS = 32
 
 
 @contextmanager
-def update_codes(rows: Rows) -> Iterator[Codes | None]:
+def update_codes(rows: Rows, anew: Choice | None = None) -> Iterator[Codes | None]:
     """Write the codes that are missing. Older ones go once the block has published these."""
-    codes = _up_to_date(rows) if rows.count >= FEWEST_ROWS else None
+    if (kind := (anew or rows.manifest.choice).kind) in PUBLISHED:
+        from flyrank.indexer import recoding
+
+        codes = recoding.fit(rows, anew) if anew else recoding.up_to_date(rows)
+    else:
+        codes = _up_to_date(rows) if kind != "exact" and rows.count >= FEWEST_ROWS else None
     yield codes
     for path in (rows.layout.derived / "codes").glob("*"):
         if codes is None or path.stem != codes.name:

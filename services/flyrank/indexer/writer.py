@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from flyrank.core import files
 from flyrank.core.arrays import Halves, Integers, Mask
 from flyrank.core.collection.catalogue import Catalogue, connect
+from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.collection.rows import Rows, pack_removed
 from flyrank.core.collection.schema import STILL
@@ -121,6 +122,11 @@ class Writer:
         self._committed_changes = self.database.total_changes
         self._publish()
         return True
+
+    def recode(self, choice: Choice) -> None:
+        """The old codes serve until the new ones are whole, and stay if those cannot be made."""
+        with update_codes(Rows(self.layout, self.manifest), choice) as codes:
+            self._write(replace(self.manifest, choice=choice, codes=codes))
 
     def mask_of(self, query: str) -> Mask:
         """The rows of the items that a query gives."""

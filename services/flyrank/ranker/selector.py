@@ -16,12 +16,14 @@ from flyrank.core.codes.estimates import project
 from flyrank.core.codes.rescore import exact_scores
 from flyrank.core.codes.search import search_blocks, search_cells, search_exactly
 from flyrank.core.codes.shortlist import make_room
+from flyrank.core.collection.choice import PUBLISHED
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.capacity import cores
 from flyrank.ranker.scope import Scope
 
 if TYPE_CHECKING:
     from flyrank.core.codes.scan_cuda import CudaScanner
+    from flyrank.ranker.published import Published
 
 _MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
 _FEWEST_KEPT = 1 / 24  # of the rows; fewer are quicker to score than to find among the codes
@@ -46,8 +48,11 @@ class Answer(NamedTuple):
 class Selector:
     """Equal scores go to the lower row, which is the lower item."""
 
-    def __init__(self, rows: Rows, gpu: "CudaScanner | None" = None) -> None:
-        self._gpu = gpu
+    def __init__(
+        self, rows: Rows, gpu: "CudaScanner | None" = None, faiss_device: str = "cpu"
+    ) -> None:
+        self._gpu, self._faiss_device = gpu, faiss_device
+        self.published: Published | None = None
         self._cores = cores()
         self._threads = ThreadPoolExecutor(self._cores)
         self._rooms: list[Floats] = []
@@ -60,6 +65,13 @@ class Selector:
         self._stored = stored.load(rows.layout, rows.manifest.codes, self._stored)
         if self._stored:
             self._take_codes(self._stored)
+        if rows.manifest.codes and rows.manifest.codes.kind in PUBLISHED:
+            from flyrank.ranker.published import Published
+
+            self.published = self.published or Published(self._faiss_device)
+            self.published.follow(rows)
+        else:
+            self.published = None
 
     def mapped(self) -> list[NDArray[Any]]:
         """What queries read, the most read first."""
@@ -77,6 +89,10 @@ class Selector:
             for weights, excluded, limit, _, least in questions
         ]
         scopes = [self.scope(question.within) for question in questions]
+        if self.published:
+            return [
+                Answer(*self.published.search(*pair)) for pair in zip(scopes, asked, strict=True)
+            ]
         if not (self._gpu and self._stored):
             return list(each(self._search, scopes, asked))
         queries = [project(question[0], *self._codec) for question in asked]
@@ -103,7 +119,7 @@ class Selector:
         search_exactly((vectors[:0], kept), asked)
         self._search(scope, asked)
         self.sample(question, 1)
-        self.select([question] * self._cores)
+        self.select([question._replace(limit=1 if self.published else 0)] * self._cores)
         self.follow(self.rows)
 
     def _take_codes(self, taken: stored.Stored) -> None:

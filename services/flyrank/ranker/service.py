@@ -1,9 +1,13 @@
+import logging
+import os
+
 import numpy as np
 
 from flyrank.core.arrays import count_vectors, floats, integers
+from flyrank.core.collection.choice import PUBLISHED
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.mapped import Resident
-from flyrank.core.runtime.device import OnGpuIfPossible, take_device
+from flyrank.core.runtime.device import OnGpuIfPossible, has_gpu_driver, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.ranker.selector import Answer, Question, Selector
@@ -12,6 +16,8 @@ from flyrank_protocol.messages import Select, Selected
 _BATCH = 16
 _READING_SECONDS = 1.0  # a cold disk may take far longer, and queries work meanwhile
 
+log = logging.getLogger(__name__)
+
 
 class Ranker(Service[Select]):
     accepts = (Select,)
@@ -19,14 +25,21 @@ class Ranker(Service[Select]):
     def __init__(self, settings: Settings, send: Send) -> None:
         self._send = send
         self._follower = Follower(settings.collection)
-        device = take_device(settings, "ranker")
-        self._selector = OnGpuIfPossible(
-            device, lambda on: warm_selector(self._follower.latest(), on)
-        )
+        if _uses_faiss(rows := self._follower.latest()):
+            # faiss cannot say how much of a GPU it takes, and only torch would count the GPUs.
+            on = "cpu" if settings.gpu_memory is not None else settings.device
+            self._selector = OnGpuIfPossible("cpu", lambda _: warm_selector(rows, "cpu", on))
+        else:
+            self._selector = OnGpuIfPossible(
+                take_device(settings, "ranker"),
+                lambda on: warm_selector(self._follower.latest(), on),
+            )
         self._resident = Resident(self._selector.current.mapped())
         self._resident.wait(_READING_SECONDS)
 
     def device(self) -> str:
+        if published := self._selector.current.published:
+            return published.coded.device if published.coded else "cpu"
         return self._selector.device
 
     def choose(self, waiting: list[Select]) -> list[Select]:
@@ -51,6 +64,9 @@ class Ranker(Service[Select]):
 
     def tick(self) -> None:
         if (rows := self._follower.latest()) is not self._selector.current.rows:
+            if _uses_faiss(rows) != _uses_faiss(self._selector.current.rows) and has_gpu_driver():
+                log.info("starting again for the new codes, since faiss and torch share no process")
+                os._exit(0)
             self._selector.use(lambda selector: selector.follow(rows))
             self._resident.arrays = self._selector.current.mapped()
 
@@ -78,9 +94,14 @@ def _reply(selector: Selector, job: Select, question: Question, best: Answer) ->
     )
 
 
-def warm_selector(rows: Rows, device: str) -> Selector:
+def _uses_faiss(rows: Rows) -> bool:
+    choice = rows.manifest.choice
+    return choice.kind in PUBLISHED and not choice.is_binary
+
+
+def warm_selector(rows: Rows, device: str, faiss_device: str = "cpu") -> Selector:
     if device == "cpu":
-        selector = Selector(rows)
+        selector = Selector(rows, faiss_device=faiss_device)
     else:
         from flyrank.core.codes.scan_cuda import CudaScanner
 

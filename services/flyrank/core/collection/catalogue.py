@@ -161,6 +161,12 @@ class Catalogue:
         )
         return found or [Original(beneath(base, name), within=base) for base, name in imported]
 
+    def with_several_files(self) -> list[int]:
+        """One item for each content that lies at more than one path."""
+        query = """SELECT min(id) FROM items WHERE key IN
+                   (SELECT key FROM files GROUP BY key HAVING count(*) > 1) GROUP BY key"""
+        return [item for (item,) in self.database.execute(query)]
+
     def position(self, item: int) -> int | None:
         """Of a moment's frame in its file."""
         found = self.database.execute("SELECT position FROM items WHERE id = ?", [item]).fetchone()
@@ -210,6 +216,7 @@ class Catalogue:
             model=manifest.model.id if manifest.model else None,
             dimension=manifest.dimension,
             codes=manifest.codes.kind if manifest.codes else "exact",
+            row_bytes=manifest.codes.row_bytes if manifest.codes else 2 * manifest.dimension,
         )
 
     def close(self) -> None:

@@ -43,6 +43,12 @@ def moments(catalogue: Catalogue, size: int) -> Mask:
     return _mask(catalogue, size, f"SELECT id FROM items WHERE start != {STILL}", {})
 
 
+def with_files(catalogue: Catalogue, size: int) -> Mask:
+    query = """SELECT id FROM files JOIN items USING (key)
+               UNION ALL SELECT id FROM items WHERE base NOTNULL"""
+    return _mask(catalogue, size, query, {})
+
+
 def in_folder(catalogue: Catalogue, size: int, folder: str) -> Mask:
     """A path from the top or from an indexed folder, or the start of imported names."""
     spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), folder.encode())

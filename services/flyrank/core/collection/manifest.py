@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from flyrank.core import files
+from flyrank.core.collection.choice import Choice
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.errors import BadInput
 
@@ -19,6 +20,7 @@ class Codes(msgspec.Struct, frozen=True):
     fitted_rows: int
     grouped_rows: int = 0
     drifted_rows: int = 0  # rows added since the fit that it describes badly
+    row_bytes: int = 106
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,6 +32,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     segment: str = "000001"
     rows: int = 0
     removed: bytes = b""  # one bit a row, compressed; empty when no row is removed
+    choice: Choice = Choice()
     codes: Codes | None = None
 
 

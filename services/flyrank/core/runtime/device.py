@@ -95,12 +95,15 @@ class OnGpuIfPossible(Generic[T]):
         self.device, self.current = "cpu", self._build("cpu")
 
 
-def _count_gpus() -> int:
-    # Importing torch takes seconds, so first see whether there is a driver at all.
+def has_gpu_driver() -> bool:
     try:
-        if ctypes.CDLL("libcuda.so.1").cuInit(0) != 0:
-            return 0
+        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
     except OSError:
+        return False
+
+
+def _count_gpus() -> int:
+    if not has_gpu_driver():  # importing torch takes seconds
         return 0
     import torch
 

@@ -1,0 +1,1 @@
+"""Finds the files that are copies of one picture."""

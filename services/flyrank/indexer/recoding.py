@@ -1,0 +1,117 @@
+"""Keeps published codes in step with the rows.
+
+The work is done in a child, since faiss and torch cannot share a process.
+"""
+
+import logging
+import secrets
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from flyrank.core import files
+from flyrank.core.collection.choice import Choice
+from flyrank.core.collection.manifest import Codes, Layout
+from flyrank.core.collection.rows import Follower, Rows
+from flyrank.core.runtime import children
+from flyrank_protocol.errors import BadInput, FlyrankError, Unavailable
+
+FEWEST_ROWS = 256  # a sub-quantiser has that many centres
+_MOST_UNCODED = 2048  # rows, which are scanned exactly meanwhile
+_SAMPLE = {True: 8_000, False: 40_000}  # for a hash function, and for a quantiser
+_EXPLAINED = 2
+
+log = logging.getLogger(__name__)
+_failed_at: dict[Path, int] = {}  # how many rows a collection had then
+
+
+def up_to_date(rows: Rows) -> Codes | None:
+    """A failure stops no indexing: rows without codes are searched all the same."""
+    total, choice, codes = rows.manifest.rows, rows.manifest.choice, rows.manifest.codes
+    if codes and not _is_whole(rows.layout, codes):
+        codes = None
+    if rows.count < FEWEST_ROWS or total < 2 * _failed_at.get(rows.layout.folder, 0):
+        return codes
+    try:
+        if not codes or total >= 2 * codes.fitted_rows:
+            return fit(rows, choice)
+        if total - codes.rows > _MOST_UNCODED:
+            return _in_child(rows, choice, codes)
+    except FlyrankError as error:
+        log.warning("The %s codes were not brought up to date. %s", choice.kind, error)
+        _failed_at[rows.layout.folder] = total
+    return codes
+
+
+def fit(rows: Rows, choice: Choice) -> Codes:
+    codes = Codes(choice.kind, secrets.token_hex(8), rows=0, fitted_rows=rows.manifest.rows)
+    return _in_child(rows, choice, codes)
+
+
+def _is_whole(layout: Layout, codes: Codes) -> bool:
+    with suppress(FileNotFoundError):
+        long_enough = layout.codes(codes).stat().st_size >= codes.rows * codes.row_bytes
+        return long_enough and layout.codec(codes).exists()
+    return False
+
+
+def _in_child(rows: Rows, choice: Choice, codes: Codes) -> Codes:
+    layout, total = rows.layout, rows.manifest.rows
+    (note := layout.codes(codes).with_suffix(".failure")).parent.mkdir(parents=True, exist_ok=True)
+    arguments = [str(layout.folder), msgspec.json.encode((choice, codes)).decode()]
+    # NumPy and SciPy each have a pool of threads, which would spin while the other works.
+    child = children.spawn(__name__, arguments, {"OPENBLAS_THREAD_TIMEOUT": "12"})
+    try:
+        if (code := child.wait()) == _EXPLAINED and note.exists():
+            raise BadInput(note.read_text())
+        if code:
+            raise Unavailable(f"The process that makes the codes ended with code {code}.")
+    except BaseException:
+        if not codes.rows:
+            layout.codes(codes).unlink(missing_ok=True)
+        raise
+    finally:
+        children.end(child)
+        note.unlink(missing_ok=True)
+    return replace(codes, rows=total, row_bytes=layout.codes(codes).stat().st_size // total)
+
+
+def _write(rows: Rows, choice: Choice, codes: Codes) -> None:
+    from flyrank.core.codes.published.coded import Coded
+    from flyrank.indexer.labelling import labelled_rows
+
+    layout = rows.layout
+    if codes.rows:
+        if not (coded := Coded.load(layout, choice, codes)):
+            raise BadInput("Their file is damaged: run `flyrank recode` again.")
+    else:
+        sample = rows.vectors[rows.sample(_SAMPLE[choice.is_binary])]
+        labels = labelled_rows(rows, choice) if choice.method.supervised else None
+        coded = Coded.fit(choice, sample, labels)
+        files.replace(layout.codec(codes), coded.to_bytes())
+    with layout.codes(codes).open("ab") as file:
+        file.truncate(codes.rows * codes.row_bytes)
+        file.writelines(chunk.tobytes() for chunk in coded.encode(rows.vectors[codes.rows :]))
+        files.make_durable(file)
+
+
+def _main(folder: str, wanted: str) -> None:
+    children.exit_with_parent()
+    choice, codes = msgspec.json.decode(wanted, type=tuple[Choice, Codes])
+    rows = Follower(Path(folder)).latest()  # the parent is the writer, and has published them all
+    try:
+        return _write(rows, choice, codes)
+    except ImportError as error:
+        cause = f'They need {error.name}: pip install ".[faiss]", or ".[gpu]" for a GPU.'
+    except (FlyrankError, OSError) as error:
+        cause = str(error)
+    with suppress(OSError):
+        rows.layout.codes(codes).with_suffix(".failure").write_text(cause)
+    sys.exit(_EXPLAINED)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
