@@ -100,10 +100,12 @@ def test_large_bodies_together_are_limited_and_clicks_go_on(own):
     wait_for(lambda: not own.metric("flyrank_held_bytes"), "the room to be freed")
 
 
-def test_uploads_are_let_go_as_soon_as_they_are_answered_or_refused(own):
+def test_uploads_are_let_go_as_soon_as_they_are_answered_or_refused(own, request):
     large = upload(bytes(20 * 2**20))
     before = own.metric("flyrank_memory_bytes", process="gateway")
     for _ in range(8):
+        request.addfinalizer((idle := Wire(own)).__exit__)
+        assert idle.ask("POST", "/v1/search", {"positives": [large]})["status"] == 422
         assert own.search(text="red", positives=[large])["examples"]["failed"]
         assert own.request("POST", "/v1/search", {"positives": [large]}).status == 422
         assert own.request("POST", "/v1/search", {"positives": [large], "k": 0}).status == 400

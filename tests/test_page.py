@@ -379,3 +379,21 @@ def test_an_archivist_filters_plays_exports_and_sees_next_weeks_intake(page, ind
         folder.rename(tmp_path / "away")
         expect(tile(page, 0)).to_contain_text("offline")
         expect(page.locator("#troubles")).to_contain_text("5 files offline")
+
+
+def test_a_click_that_a_busy_server_refuses_is_sent_again(page, server):
+    def refuse_once(route):
+        if route.request.method == "PATCH" and not refused:
+            refused.append(route.request.post_data_json)
+            route.fulfill(status=429, json={"error": {"code": "busy", "message": "Try again."}})
+        else:
+            route.continue_()
+
+    refused = []
+    page.goto(server.link)
+    names = search(page, server, "snow")
+    page.route("**/v1/queries/*", refuse_once)
+    page.get_by_role("button", name=f"Right: {names[0]}").click()
+    stored(page, server, 1, 0)
+    assert "tick" in refused[0]
+    expect(page.get_by_text("Try again.")).to_have_count(0)

@@ -19,6 +19,7 @@ from flyrank.core.sheets.cells import as_text_cell
 from flyrank.gateway.answer import Answer, View
 from flyrank.gateway.library import Library
 from flyrank.gateway.ranked import Listing, Scored
+from flyrank_protocol.errors import Unavailable
 from flyrank_protocol.times import clock
 
 Format = Literal["csv", "jsonl", "zip"]
@@ -51,8 +52,11 @@ class Export:
 
     async def chunks(self, kind: Format) -> AsyncGenerator[bytes]:
         if kind == "zip":
-            async for chunk in self._archive():
-                yield chunk
+            try:
+                async for chunk in self._archive():
+                    yield chunk
+            except OSError as error:
+                raise Unavailable(f"A file could not be read ({error.strerror}).") from error
             return
         if kind == "csv":
             own = ("column:" * (name.lower() in _FIELDS) + name for name in self._own)

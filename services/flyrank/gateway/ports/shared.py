@@ -28,7 +28,9 @@ async def accept(
     idle_seconds: float,
 ) -> asyncio.Server:
     """Past the limit of connections, each further one is sent `refusal` and closed."""
-    # Connections inherit these. The system then drops a peer that is gone, or never reads.
+    # Connections inherit these. With the last ones, the system drops a peer that is gone, or
+    # never reads.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         milliseconds = int(min(1000 * idle_seconds, 2**31 - 1))

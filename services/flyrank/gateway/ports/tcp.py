@@ -22,6 +22,7 @@ from flyrank_protocol.stream import Hello, Reply, Request
 Id = int | str
 
 _HELLO_BYTES, _HELLO_SECONDS = 256, 10
+_MAP_OF_ONE = b"\x81", b"\xde", b"\xdf"  # some libraries write a long form
 _NO_TOKEN = 'The first message must be {"token": …}, with the token of the server\'s link.'
 _MOST_PATH_CHARACTERS = 8190  # as over HTTP
 
@@ -69,7 +70,7 @@ class TcpPort:
         async with asyncio.timeout(min(_HELLO_SECONDS, self._idle_seconds)) as patience:
             while data := await reader.read(CHUNK_BYTES if known else _HELLO_BYTES):
                 # A stranger gets no further than this, and so can make us hold next to nothing.
-                if not known and not cut.size and not data.startswith(b"\x81"):
+                if not known and not cut.size and not data.startswith(_MAP_OF_ONE):
                     raise Unauthorized(_NO_TOKEN)
                 for message, claim in cut.feed(data):
                     if known:
@@ -78,6 +79,7 @@ class TcpPort:
                         claim.close()
                         self._check_hello(message)
                         known = True
+                    del message  # or an idle connection would hold its last upload
                 if not known and cut.size >= _HELLO_BYTES:
                     raise Unauthorized(_NO_TOKEN)
                 if known:  # only a message that is half sent has a deadline
