@@ -34,6 +34,19 @@ def test_copies_are_grouped_largest_first_and_nothing_else_is(tmp_path, index):
     ImageDraw.Draw(burst := scene(5)).ellipse((400, 300, 440, 340), "black")
     burst.save(folder / "5-next-frame.jpg", quality=92)
     scene(6).convert("L").save(folder / "6-grey.jpg")
+    scene(7).resize((1200, 600)).save(folder / "7-stretched.png")
+    Image.fromarray(np.asarray(scene(8)).clip(9, 246) + np.uint8([8, 0, 0])).save(
+        folder / "8-warm.png"
+    )
+    scene(9).save(folder / "9-pages.tif", save_all=True, append_images=[scene(30)])
+    for total in ("1,250.00", "7,980.00"):
+        ImageDraw.Draw(form := scene(31).point(lambda level: 200 + level // 5)).text(
+            (90, 90), total, "black", font_size=14
+        )
+        form.save(folder / f"invoice {total}.png")
+    for shape in ("ellipse", "rectangle"):
+        getattr(ImageDraw.Draw(logo := Image.new("RGBA", (99, 99))), shape)((9, 9, 90, 90), "white")
+        logo.save(folder / f"{shape}.png")
     for colour in ("white", "black", "navy"):
         Image.new("RGB", (800, 600), colour).save(folder / f"{colour}.png")
     index(folder)
@@ -48,12 +61,38 @@ def test_copies_are_grouped_largest_first_and_nothing_else_is(tmp_path, index):
     assert printed.stdout == "\n".join(
         "".join(f"{folder / n}\n" for n in group) for group in expected
     )
-    assert printed.stderr == "3 groups of 7 files in all.\n"
+    assert printed.stderr.startswith("3 groups of 7 in all.\nNot all of these have the same bytes")
 
     # What was a copy when it was indexed may be the only one by now.
     scene(20).save(folder / "2-same.jpg")
     (folder / "1-turned.jpg").unlink()
     assert groups(collection) == expected[:1]
+
+
+def test_an_imports_files_are_ordered_by_their_own_size_and_nothing_chains(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    scene(0).resize((400, 300)).save(folder / "a-small.png")
+    (folder / "b-link.png").symlink_to(folder / "c-whole.png")
+    scene(0).save(folder / "c-whole.png")
+    for step in range(6):
+        Image.fromarray(np.asarray(scene(1)).clip(0, 240) + 2 * step).save(
+            folder / f"dawn-{step}.png"
+        )
+    names = sorted(path.name for path in folder.iterdir())
+    np.save(tmp_path / "rows.npy", made.embeddings(len(names))[0])
+    (tmp_path / "names.txt").write_text("\n".join(names))
+    flyrank(
+        "import",
+        tmp_path / "c",
+        tmp_path / "rows.npy",
+        "--names",
+        tmp_path / "names.txt",
+        "--root",
+        folder,
+    )
+    first, *dawns = groups(tmp_path / "c")
+    assert first == ["c-whole.png", "a-small.png"]
+    assert [len(group) for group in dawns] == [2, 2, 2]
 
 
 def test_imported_vectors_are_grouped_when_they_are_nearly_equal(tmp_path):

@@ -55,7 +55,9 @@ def similar(settings: Settings, image: Path, count: int, *, as_json: bool) -> No
     from flyrank.core.codes.published.hamming import nearest
 
     vector, found = _embedded(image, rows), []
-    if rows.count:
+    if not rows.count:
+        warn("The collection is empty.")
+    else:
         coded, codes = _binary_codes(rows)
         kept = np.arange(len(codes)) if rows.kept is None else np.flatnonzero(rows.kept)
         query = next(coded.encode(vector[None]))
@@ -88,7 +90,9 @@ def duplicates(settings: Settings, *, as_json: bool) -> None:
         grouped = {item for group in found.items for item in group}
         alone = [[item] for item in catalogue.with_several_files() if item not in grouped]
         groups = [
-            copies for items in found.items + alone if len(copies := _copies(catalogue, items)) > 1
+            copies
+            for items in found.items + alone
+            if len(copies := _copies(catalogue, items, found.sizes)) > 1
         ]
     groups.sort(key=lambda copies: copies[0].path)
     if as_json:
@@ -100,7 +104,9 @@ def duplicates(settings: Settings, *, as_json: bool) -> None:
                 api.Result(each.item, each.path, 0, None, each.path_bytes) for each in copies
             )
     sys.stdout.flush()
-    warn(f"{counted(len(groups), 'group')} of {counted(sum(map(len, groups)), 'file')} in all.")
+    warn(f"{counted(len(groups), 'group')} of {sum(map(len, groups)):,} in all.")
+    if any(len({each.item for each in copies}) > 1 for copies in groups):
+        warn("Not all of these have the same bytes, so look before you delete.")
     if found.unread:
         warn(
             f"Left out {counted(found.unread, 'picture')}: out of reach, or changed since indexing."
@@ -146,29 +152,33 @@ def _binary_codes(rows: Rows) -> tuple[Coded, Bytes]:
     return coded, np.vstack([*coded.encode(rows.vectors)])
 
 
-def _copies(catalogue: Catalogue, items: list[int]) -> list[Copy]:
-    """The one with the most pixels first.
+def _copies(
+    catalogue: Catalogue, items: list[int], sizes: dict[int, tuple[int, int]]
+) -> list[Copy]:
+    """The one with the most pixels first, and links last.
 
     People delete by this list. So it has only files that are there and unchanged, and each once,
     however many links or mounts lead to it.
     """
-    copies: dict[object, Copy] = {}
+    found: list[tuple[bool, int, int, str, object, Copy]] = []
     for item, known in catalogue.details(items).items():
-        files_of: dict[object, bytes] = {} if known.place.has_file else {item: known.place.path}
-        for path, stamp, _ in sorted(
-            catalogue.originals(item), key=lambda e: os.path.islink(e.path)
-        ):
+        if not known.place.has_file:
+            text, raw = files.as_text(known.place.path)
+            found.append((False, 0, 0, text, item, Copy(item, text, None, None, None, raw)))
+        width, height = sizes.get(item, (known.width, known.height))
+        for path, stamp, _ in catalogue.originals(item):
             with suppress(OSError):
-                status = os.stat(path)
+                status, (text, raw) = os.stat(path), files.as_text(path)
                 if stamp in (None, (status.st_size, status.st_mtime_ns)):
-                    files_of.setdefault((status.st_dev, status.st_ino), path)
-        for identity, path in files_of.items():
-            text, raw = files.as_text(path)
-            copies.setdefault(
-                identity, Copy(item, text, known.width, known.height, known.size, raw)
-            )
-    return sorted(copies.values(), key=_largest_first)
-
-
-def _largest_first(copy: Copy) -> tuple[int, int, str]:
-    return -(copy.width or 0) * (copy.height or 0), -(copy.file_bytes or 0), copy.path
+                    order = (
+                        os.path.islink(path),
+                        -(width or 0) * (height or 0),
+                        -status.st_size,
+                        text,
+                    )
+                    copy = Copy(item, text, width, height, status.st_size, raw)
+                    found.append((*order, (status.st_dev, status.st_ino), copy))
+    once: dict[object, Copy] = {}
+    for *_, file, copy in sorted(found, key=lambda each: each[:4]):
+        once.setdefault(file, copy)
+    return list(once.values())

@@ -1,5 +1,6 @@
 """`flyrank recode`."""
 
+from flyrank.cli.describing import counted
 from flyrank.core.collection.choice import PUBLISHED, Choice, Method
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.settings import Settings
@@ -17,7 +18,7 @@ def recode(settings: Settings, given: Choice) -> None:
         writer.recode(_completed(given, Rows(writer.layout, writer.manifest)))
         state = writer.catalogue.status(writer.manifest, writer.rows().count)
     later = f"; {given.kind} codes come once it is larger" * (state.codes != given.kind)
-    print(f"The codes are {state.codes}, with {state.row_bytes:,} bytes a row{later}.")
+    print(f"The codes are {state.codes}, with {counted(state.row_bytes, 'byte')} a row{later}.")
 
 
 def _completed(given: Choice, rows: Rows) -> Choice:
@@ -47,6 +48,8 @@ def _completed(given: Choice, rows: Rows) -> Choice:
         raise BadInput(
             f"{kind} expands vectors to {method.bits} bits, and these have {dimension} dimensions."
         )
+    if not method.bits and dimension < 8:
+        raise BadInput(f"{kind} needs vectors of 8 dimensions or more, not {dimension}.")
     bits = method.bits or given.bits or min(_USUAL_BITS, dimension // 8 * 8)
     if not method.bits and (bits % 8 or not 0 < bits <= dimension):
         raise BadInput(

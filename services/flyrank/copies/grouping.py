@@ -1,11 +1,13 @@
 """Candidates come from binary codes, and each pair of them is then checked."""
 
 import io
+import math
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import filterfalse, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from flyrank.copies import sketches
+from flyrank.copies.sketches import Sketch
 from flyrank.core import files
 from flyrank.core.arrays import Bytes, Integers
 from flyrank.core.codes.published.hamming import close_pairs
@@ -23,6 +26,7 @@ from flyrank.core.runtime.capacity import cores
 
 _RADIUS = 40  # of 256 bits
 _LEAST_COSINE = 0.99  # where there are only vectors to go by
+_MOST_LEADERS = 4  # tried in one set of linked pictures, which keeps the time linear
 _CHUNK = 256
 _VECTORS_AT_ONCE = 16_384
 
@@ -31,6 +35,7 @@ Report = Callable[[int, int], None]  # how many pictures have been read, and of 
 
 class Groups(NamedTuple):
     items: list[list[int]]
+    sizes: dict[int, tuple[int, int]]  # of their pictures, which an import's catalogue lacks
     unread: int
     without_files: int
 
@@ -41,11 +46,54 @@ def find(rows: Rows, catalogue: Catalogue, report: Report) -> Groups:
     stills = stills[~facets.moments(catalogue, size)[stills]]
     has_file = facets.with_files(catalogue, size)[stills]
     seen, codes = _codes(rows, catalogue, stills[has_file], report)
-    pairs = np.vstack([_by_pixels(catalogue, seen, codes), _by_vectors(rows, stills[~has_file])])
-    return Groups(_linked(pairs, size), int(has_file.sum()) - len(seen), int((~has_file).sum()))
+    pictures = _Pictures(catalogue)
+    groups = [
+        *_confirmed(seen[close_pairs(codes, _RADIUS)], pictures.are_alike, pictures.area),
+        *_confirmed(_by_vectors(rows, stills[~has_file]), partial(_are_near, rows), lambda _: 0),
+    ]
+    return Groups(groups, pictures.sizes, int(has_file.sum()) - len(seen), int((~has_file).sum()))
 
 
-def _linked(pairs: Integers, size: int) -> list[list[int]]:
+def _confirmed(
+    candidates: Integers, alike: Callable[[int, int], bool], area: Callable[[int], int]
+) -> Iterator[list[int]]:
+    """Each is like its group's largest. Mere links would make one group of a whole time-lapse."""
+    holds = np.fromiter(starmap(alike, candidates.tolist()), np.bool_)
+    for linked in _linked(candidates[holds]):
+        rest = sorted(linked, key=area, reverse=True)
+        for _ in range(_MOST_LEADERS):
+            group = rest[:1] + [item for item in rest[1:] if alike(rest[0], item)]
+            if len(group) > 1:
+                yield group
+            rest = [*filterfalse(set(group).__contains__, rest)]
+
+
+class _Pictures:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.sizes: dict[int, tuple[int, int]] = {}
+        self._catalogue = catalogue
+        self._sketch = lru_cache(64)(self._read)
+
+    def are_alike(self, one: int, other: int) -> bool:
+        ours, theirs = self._sketch(one), self._sketch(other)
+        return bool(ours and theirs and sketches.are_alike(ours, theirs))
+
+    def area(self, item: int) -> int:
+        return math.prod(self.sizes[item])
+
+    def _read(self, item: int) -> Sketch | None:
+        if sketch := sketches.sketch(self._catalogue.originals(item), sketches.FINE):
+            self.sizes[item] = sketch.size
+        return sketch
+
+
+def _are_near(rows: Rows, one: int, other: int) -> bool:
+    ours, theirs = rows.vectors[np.searchsorted(rows.items, [one, other])].astype(np.float32)
+    return bool(ours @ theirs >= _LEAST_COSINE)
+
+
+def _linked(pairs: Integers) -> list[list[int]]:
+    size = pairs.max(initial=0) + 1
     graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (size, size))
     numbers = csgraph.connected_components(graph, directed=False)[1]
     groups: dict[int, list[int]] = {}
@@ -59,7 +107,10 @@ def _codes(
 ) -> tuple[Integers, Bytes]:
     """The items whose pictures could be read, and their codes. Each is read once, ever."""
     path, known = rows.layout.derived / "sketches.npz", {}
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
+    with (
+        suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+        np.load(path) as stored,
+    ):
         known = dict(zip(stored["items"].tolist(), stored["codes"], strict=True))
     new = [item for item in items.tolist() if item not in known]
 
@@ -69,9 +120,9 @@ def _codes(
         return np.array(found, np.int64), codes
 
     try:
-        for done, (item, pixels) in enumerate(_sketches(catalogue, new), 1):
-            if pixels is not None:
-                known[item] = sketches.code(pixels)
+        for done, (item, sketch) in enumerate(_sketches(catalogue, new), 1):
+            if sketch:
+                known[item] = sketches.code(sketch)
             report(done, len(new))
     finally:  # also when it is interrupted
         with suppress(OSError):
@@ -83,24 +134,17 @@ def _codes(
     return present()
 
 
-def _sketches(catalogue: Catalogue, items: list[int]) -> Iterator[tuple[int, Bytes | None]]:
+def _sketches(catalogue: Catalogue, items: list[int]) -> Iterator[tuple[int, Sketch | None]]:
     with ThreadPoolExecutor(cores()) as threads:
         for start in range(0, len(items), _CHUNK):
             part = items[start : start + _CHUNK]
             yield from zip(
-                part, threads.map(sketches.sketch, map(catalogue.originals, part)), strict=True
+                part,
+                threads.map(
+                    partial(sketches.sketch, side=sketches.ROUGH), map(catalogue.originals, part)
+                ),
+                strict=True,
             )
-
-
-def _by_pixels(catalogue: Catalogue, items: Integers, codes: Bytes) -> Integers:
-    sketch = lru_cache(4096)(lambda item: sketches.sketch(catalogue.originals(item)))
-
-    def holds(pair: list[int]) -> bool:
-        one, other = map(sketch, pair)
-        return one is not None and other is not None and sketches.are_alike(one, other)
-
-    pairs = items[close_pairs(codes, _RADIUS)]
-    return np.asarray(pairs[np.fromiter(map(holds, pairs.tolist()), np.bool_)])
 
 
 def _by_vectors(rows: Rows, items: Integers) -> Integers:
@@ -115,9 +159,4 @@ def _by_vectors(rows: Rows, items: Integers) -> Integers:
     projection = ((axes * gains) @ directions).astype(np.float32)
     chunks = np.array_split(found, -(-len(found) // _VECTORS_AT_ONCE))
     codes = [np.packbits((rows.vectors[each] - mean) @ projection > 0, axis=1) for each in chunks]
-    pairs = found[close_pairs(np.vstack(codes), _RADIUS)]
-    cosines = [
-        rows.vectors[each].astype(np.float32).prod(axis=1).sum(axis=1)
-        for each in np.array_split(pairs, len(pairs) // _VECTORS_AT_ONCE + 1)
-    ]
-    return rows.items[pairs[np.concatenate(cosines) >= _LEAST_COSINE]]
+    return np.asarray(items[close_pairs(np.vstack(codes), _RADIUS)])

@@ -35,9 +35,10 @@ def labelled_rows(rows: Rows, choice: Choice) -> tuple[Floats, Mask]:
     names = [*dict.fromkeys(name for _, classes in points for name in sorted(classes, key=str))]
     member = np.array([[name in classes for name in names] for _, classes in points], np.bool_)
     if len(points) < _FEWEST or member.all() or member.sum(axis=0).max(initial=0) < 2:
+        other = f" Or give --labels a column, or `{FOLDERS}`." * (choice.labels is None)
         raise BadInput(
-            f"{source} {len(points)} labelled items in {len(names)} classes, and {choice.kind} "
-            f"needs {_FEWEST}, some alike and some not: give --labels a column or `{FOLDERS}`."
+            f"{source} {len(points)} labelled items, and {choice.kind} needs {_FEWEST}, "
+            f"of which some are alike and some are not.{other}"
         )
     return np.array([vector for vector, _ in points], np.float32), member
 

@@ -6,6 +6,7 @@ The work is done in a child, since faiss and torch cannot share a process.
 import logging
 import secrets
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def fit(rows: Rows, choice: Choice) -> Codes:
 def _is_whole(layout: Layout, codes: Codes) -> bool:
     with suppress(FileNotFoundError):
         long_enough = layout.codes(codes).stat().st_size >= codes.rows * codes.row_bytes
-        return long_enough and layout.codec(codes).exists()
+        return long_enough and zipfile.is_zipfile(layout.codec(codes))
     return False
 
 

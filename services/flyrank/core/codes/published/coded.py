@@ -55,7 +55,7 @@ class Coded:
         try:
             with np.load(layout.codec(codes)) as arrays:
                 return cls(choice, dict(arrays))
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             return None
 
     def to_bytes(self) -> bytes:
