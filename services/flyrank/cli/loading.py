@@ -18,7 +18,7 @@ from flyrank.cli import serving
 from flyrank.cli.load_command import Crowd, Pace, Stage, Work
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.terminal import warn
-from flyrank.cli.wiring import short_temporary_folder
+from flyrank.cli.wiring import refusal_note, short_temporary_folder
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime import capacity, children
 from flyrank.core.runtime.settings import Settings
@@ -109,7 +109,7 @@ async def _worker(settings: Settings, name: str, work: Work) -> AsyncIterator[Ta
                     if stage.ready.is_set() or child.poll() is not None:
                         break
                 if not stage.ready.is_set():
-                    note = Path(bus, f"{name}.refusal")
+                    note = refusal_note(Path(bus), name)
                     cause = f": {note.read_text().rstrip('.')}" if note.exists() else ""
                     raise Unavailable(f"The {name} could not start{cause}.")
                 yield stage

@@ -52,7 +52,7 @@ def run(
         if not supervised:
             raise
         with suppress(OSError):  # the supervisor may be gone, and its folder with it
-            (folder / f"{name}.refusal").write_text(str(error))
+            wiring.refusal_note(folder, name).write_text(str(error))
         os._exit(REFUSED)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flyrank.cli.wiring import short_temporary_folder
+from flyrank.cli.wiring import refusal_note, short_temporary_folder
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.survey import Request
@@ -94,7 +94,7 @@ class Supervisor:
         child.process, child.early_deaths = None, child.early_deaths + 1 if early else 0
         hangs = {-signal.SIGSTOP: "frozen", -signal.SIGALRM: "stuck for --stuck-seconds"}
         cause = hangs.get(code, f"signal {-code}" if code < 0 else f"exit code {code}")
-        if code == REFUSED and (note := self._settings.bus / f"{name}.refusal").exists():
+        if code == REFUSED and (note := refusal_note(self._settings.bus, name)).exists():
             cause = note.read_text().rstrip(".")
         if not self._ready and (code == REFUSED or child.early_deaths == _MOST_FALSE_STARTS):
             raise Unavailable(f"The {name} could not start: {cause}.")

@@ -87,6 +87,11 @@ def bus_folder(settings: Settings) -> Path:
     return folder.absolute()
 
 
+def refusal_note(bus: Path, name: str) -> Path:
+    """Where a child says why it could not start, for its parent to tell."""
+    return bus / f"{name}.refusal"
+
+
 def network(settings: Settings) -> Network | None:
     """The key lies in the collection, which every process can read and nobody else."""
     if not settings.peer:

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import filterfalse, starmap
 from typing import NamedTuple
 
@@ -58,11 +58,12 @@ def _confirmed(
     candidates: Integers, alike: Callable[[int, int], bool], area: Callable[[int], int]
 ) -> Iterator[list[int]]:
     """Each is like its group's largest. Mere links would make one group of a whole time-lapse."""
-    holds = np.fromiter(starmap(alike, candidates.tolist()), np.bool_)
+    verdict = cache(alike)  # most groups are one pair, whose files need not be read again
+    holds = np.fromiter(starmap(verdict, candidates.tolist()), np.bool_)
     for linked in _linked(candidates[holds]):
         rest = sorted(linked, key=area, reverse=True)
         for _ in range(_MOST_LEADERS):
-            group = rest[:1] + [item for item in rest[1:] if alike(rest[0], item)]
+            group = rest[:1] + [item for item in rest[1:] if verdict(*sorted([rest[0], item]))]
             if len(group) > 1:
                 yield group
             rest = [*filterfalse(set(group).__contains__, rest)]
@@ -114,24 +115,22 @@ def _codes(
         known = dict(zip(stored["items"].tolist(), stored["codes"], strict=True))
     new = [item for item in items.tolist() if item not in known]
 
-    def present() -> tuple[Integers, Bytes]:
-        found = [item for item in items.tolist() if item in known]
-        codes = np.array([known[item] for item in found], np.uint8).reshape(-1, sketches.CODE_BYTES)
-        return np.array(found, np.int64), codes
-
     try:
         for done, (item, sketch) in enumerate(_sketches(catalogue, new), 1):
             if sketch:
                 known[item] = sketches.code(sketch)
             report(done, len(new))
     finally:  # also when it is interrupted
-        with suppress(OSError):
-            if new:
-                found, codes = present()
-                np.savez(file := io.BytesIO(), items=found, codes=codes)
+        found = items[np.isin(items, [*known])]
+        codes = np.array([*map(known.get, found.tolist())], np.uint8).reshape(
+            -1, sketches.CODE_BYTES
+        )
+        if new:
+            np.savez(file := io.BytesIO(), items=found, codes=codes)
+            with suppress(OSError):
                 path.parent.mkdir(exist_ok=True)
                 files.replace(path, file.getvalue())
-    return present()
+    return found, codes
 
 
 def _sketches(catalogue: Catalogue, items: list[int]) -> Iterator[tuple[int, Sketch | None]]:

@@ -23,7 +23,7 @@ class Shelf:
         """It is empty if it is missing, and may be cut short."""
         content = b""
         with suppress(OSError):
-            if content := path.read_bytes() if self._most_bytes else b"":
+            if self._most_bytes and (content := path.read_bytes()):
                 with self._changing:
                     self._note(path, len(content))
                     _stamp(path)

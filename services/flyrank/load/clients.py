@@ -37,13 +37,15 @@ class Clients:
     def __init__(self, link: Link, url: URL, work: str, rude: float) -> None:
         self._link, self._url, self._work, self._rude = link, url, work, rude
         self._items: list[api.Example] = []
+        self._has_model = False
         self._watched: list[_Watched] = []
         self._silent: deque[asyncio.StreamWriter] = deque()
         self._heavy: asyncio.Task[None] | None = None
         self._random = random.Random(0)
 
     async def start(self) -> None:
-        """Learns which items there are."""
+        """Learns which items there are, and whether texts and pictures can be asked."""
+        self._has_model = bool((await self._link.call("GET", "/v1/status", None, api.Status)).model)
         if not (sample := (await self._link.call("GET", "/v1/sample", None, api.Results)).results):
             raise BadInput("The collection is empty, so there is nothing to search.")
         query = api.Query(positives=[api.Example(each.item) for each in sample], k=MAX_K)
@@ -53,10 +55,9 @@ class Clients:
     async def open_live(self, count: int) -> float:
         """All at once. Returns the seconds until the last has settled."""
         started = time.monotonic()
-        has_model = (await self._link.call("GET", "/v1/status", None, api.Status)).model
 
         async def one(number: int) -> None:
-            query = self._query(number, "text" if has_model else "item")
+            query = self._query(number, "text" if self._has_model else "item")
             self._watched.append(watched := await _Watched.open(self._link, query))
             await watched.settled(1)
 
@@ -107,9 +108,8 @@ class Clients:
         return api.Query(positives=self._random.choices(self._items, k=3), k=k, keep=False)
 
     async def _be_heavy(self, tell: Callable[[str], None]) -> None:
-        has_model = (await self._link.call("GET", "/v1/status", None, api.Status)).model
         pictures = [
-            api.Example(image=made.jpeg(n)) for n in range(_HEAVY_PICTURES * bool(has_model))
+            api.Example(image=made.jpeg(n)) for n in range(_HEAVY_PICTURES * self._has_model)
         ]
         ticks, crosses = self._items[::2][: MAX_EXAMPLES - len(pictures)], self._items[1::2]
         query = api.Query(positives=pictures + ticks, negatives=crosses, k=MAX_K, keep=False)
