@@ -9,9 +9,8 @@ import numpy as np
 
 from common import pipeline
 from flyrank.core.runtime.settings import DEFAULT_MODEL
-from flyrank.trainer.learner import Learner
-from flyrank.trainer.pegasos_cpu import CpuSolver
-from flyrank.trainer.recipes import Lesson
+from flyrank.evaluation import measures
+from flyrank.evaluation.learning import NO_ROWS, cases, pegasos, scorer
 
 # The same thing in two data sets: each stands in for web images of the other.
 TWINS = [
@@ -24,7 +23,6 @@ TWINS = [
     ("mediumresidential", "Residential"),
     ("overpass", "Highway"),
 ]
-NO_ROWS = np.empty(0, int)
 
 
 def as_items(rows):
@@ -57,54 +55,12 @@ def served(client, data, label):
 
 def direct(data, label, rows, trainer):
     """For a collection of just some rows, each of which would need a server of its own."""
-    sample = data.vectors[np.random.default_rng(0).permutation(rows)].astype(np.float16)
-    learner = Learner(trainer, sample, CpuSolver())
-
-    def score(with_text, ticks=NO_ROWS, crosses=NO_ROWS):
-        text = data.text[label] if with_text else None
-        lesson = Lesson(text, data.vectors[ticks], data.vectors[crosses], [])
-        return data.vectors @ learner.learn([lesson])[0].vector
-
-    return score
+    learn = pegasos(trainer, data.vectors[np.random.default_rng(0).permutation(rows)])
+    return scorer(learn, data.vectors, data.text[label])
 
 
-def average_precision(scores, labels, share=None):
-    """With a share, the positives are weighed so that they make up that much."""
-    hits = labels[labels != 0][np.argsort(-scores[labels != 0])] == 1
-    found = np.cumsum(hits) * (share / (1 - share) * (~hits).sum() / hits.sum() if share else 1)
-    return (found / (found + np.cumsum(~hits)))[hits].mean()
-
-
-def main_cases(score, data, label, share=None, clickable=None):
-    """(case, figure) for one class. Examples come from `train`, and the rest is judged."""
-    random, labels = np.random.default_rng(label), data.labels[:, label]
-    right, wrong = (np.flatnonzero(data.train & (labels == side)) for side in (1, -1))
-
-    def judge(*lesson, marks=0):
-        judged = np.where(data.train | (marks != 0), 0, labels)
-        return average_precision(score(*lesson), judged, share)
-
-    def draw(rows, count):
-        return random.choice(rows, count, replace=False)
-
-    yield "text alone", judge(True)
-    for _ in range(3):
-        yield "text + 1", judge(True, draw(right, 1))
-        yield "text + 5", judge(True, draw(right, 5))
-        yield "text + 20 + 7 wrong", judge(True, np.r_[draw(right, 20), draw(wrong, 7)])
-        yield "5, no text", judge(False, draw(right, 5))
-    worst = wrong[np.argsort(-score(True)[wrong])]
-    for count in (1, 5, 30):
-        yield f"text + {count} crosses", judge(True, NO_ROWS, worst[:count])
-    marks, lesson = np.zeros_like(labels), (True,)
-    clickable = (data.train if clickable is None else clickable) & (labels != 0)
-    for clicks in (10, 20, 30, 40):
-        unmarked = np.flatnonzero(clickable & (marks == 0))
-        best = unmarked[np.argsort(-score(*lesson)[unmarked])[:10]]
-        marks[best] = labels[best]
-        lesson = True, np.flatnonzero(marks == 1), np.flatnonzero(marks == -1)
-        if clicks in (10, 40):
-            yield f"{clicks} clicks", judge(*lesson, marks=marks)
+def average_precision(scores, labels):
+    return measures.average_precision(measures.hits_in_order(scores, labels))
 
 
 def further_cases(score, data, label, foreign):
@@ -180,16 +136,15 @@ def main():
             with serving(data, scratch, trainer) as client:
                 for label, name in enumerate(data.classes):
                     score = served(client, data, label)
+                    judged = data.labels[:, label], data.train, label
                     figures = [
-                        *main_cases(score, data, label),
+                        *cases(score, *judged),
                         *further_cases(score, data, label, members.get(twin.get(name))),
                         *cut_off(client, data, label),
                     ]
                     for kind, rows, share, own in odd_collections(data, label):
                         clickable = np.isin(np.arange(len(data.vectors)), rows) if own else None
-                        odd = main_cases(
-                            direct(data, label, rows, trainer), data, label, share, clickable
-                        )
+                        odd = cases(direct(data, label, rows, trainer), *judged, share, clickable)
                         figures += [(f"{kind}: {case}", figure) for case, figure in odd]
                     for case, figure in figures:
                         table[case][data.name].append(figure)

@@ -54,7 +54,7 @@ def test_each_devices_towers_match_transformers(spec, check, kind, device, bulk)
 def test_so_do_the_towers_for_other_cpus(spec, check, tiny_model, tmp_path):
     converted._convert_in_child(spec, tiny_model, tmp_path / "model", "openvino")
     for kind in ("image", "text"):
-        check(CpuTower(tmp_path / "model", kind, 1), kind)
+        check(CpuTower.converted(tmp_path / "model", kind, 1), kind)
 
 
 @pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")
@@ -73,7 +73,7 @@ def test_kernels_that_fail_their_trial_give_way_to_openvino(spec, check, tiny_mo
     )
     for kind in ("image", "text"):
         assert (tmp_path / f"{kind}.xml").exists()
-        check(CpuTower(tmp_path, kind, 1), kind)
+        check(CpuTower.converted(tmp_path, kind, 1), kind)
 
 
 @pytest.mark.skipif(not cpu_has("avx2"), reason="this CPU has no AVX2")

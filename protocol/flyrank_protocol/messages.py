@@ -100,6 +100,7 @@ class Embedded(Job, frozen=True):
     vector: bytes
     cut: bool = False  # the text was longer than the model reads
     jpeg: bytes | None = None
+    crops: bytes = b""  # the vectors of a picture's random crops
 
 
 class Made(Job, frozen=True):

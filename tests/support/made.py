@@ -94,7 +94,6 @@ def add_rows(folder, vectors):
 
 def write_tiny_model(folder, seed=0):
     """The real architecture, small and random."""
-    import tokenizers
     import torch
     from transformers import SiglipConfig, SiglipModel
 
@@ -109,6 +108,14 @@ def write_tiny_model(folder, seed=0):
     torch.manual_seed(seed)
     config = SiglipConfig(text_config=size | text, vision_config=size | vision)
     SiglipModel(config).save_pretrained(folder)
+    write_tokenizer(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"resample": 2}))
+    return folder
+
+
+def write_tokenizer(folder):
+    import tokenizers
+
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="<unk>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
@@ -117,5 +124,3 @@ def write_tiny_model(folder, seed=0):
     )
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
-    (folder / "preprocessor_config.json").write_text(json.dumps({"resample": 2}))
-    return folder

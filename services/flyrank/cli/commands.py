@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from flyrank.cli import code_commands, concept_commands, load_command
+from flyrank.cli import code_commands, concept_commands, eval_command, load_command
 from flyrank.cli.options import (
     ALL,
+    FINDING,
     INDEXING,
     QUERYING,
     SERVING,
@@ -63,7 +64,9 @@ def serve(
 
 
 @app.command()
-@with_settings("collection", "model", "device", "threads", "gpu_memory", *INDEXING)
+@with_settings(
+    "collection", "model", "preset", "device", "threads", "gpu_memory", *INDEXING, *FINDING
+)
 def index(
     settings: Settings,
     folders: Folders = None,
@@ -219,6 +222,7 @@ def status(
 
 app.command()(code_commands.similar)
 app.command()(code_commands.duplicates)
+app.command("eval")(eval_command.evaluate)
 app.command()(load_command.load)
 
 

@@ -135,8 +135,8 @@ def _embedded(image: Path, rows: Rows) -> Floats:
         )
     except Unusable as error:
         raise BadInput(f"{image} is {error}.") from error
-    shaped = np.frombuffer(pixels, np.uint8).reshape(towers.blank_input(spec, "image").shape)
-    return next(towers.load_tower(spec, "image", "cpu")([shaped]))
+    tower = towers.load_tower(spec, "image", "cpu", rows.layout.folder)
+    return next(tower([towers.as_input(spec, pixels)]))
 
 
 def _binary_codes(rows: Rows) -> tuple[Coded, Bytes]:

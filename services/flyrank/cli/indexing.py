@@ -30,7 +30,7 @@ def index(settings: Settings, request: Request) -> None:
             raise BadInput("The collection has no folders yet: name one to index.")
         found, summary = survey(catalogue, request), Summary()
         if not (found.is_idle and storage.is_published(catalogue)):
-            found, summary = _take_in(settings, spec, request, found)
+            found, summary = take_in(settings, spec, request, found)
         inside = tuple(request.folders) or (b"/",)
         skipped = [each for each in catalogue.skipped() if (each.path + b"/").startswith(inside)]
         listed = [each for each in skipped if not each.needs_extra]
@@ -45,6 +45,14 @@ def index(settings: Settings, request: Request) -> None:
         f"{summary.embedded:,} new{moments}, {summary.recognised:,} moved or copied, "
         f"{found.unchanged:,} unchanged, {summary.gone:,} gone, {len(skipped):,} skipped."
     )
+    fill_any_pool(settings)
+
+
+def fill_any_pool(settings: Settings) -> None:
+    if settings.negatives != "collection":
+        from flyrank.cli.pooling import fill_pool
+
+        fill_pool(settings)
 
 
 def forget(settings: Settings, folder: Path) -> None:
@@ -60,12 +68,13 @@ def forget(settings: Settings, folder: Path) -> None:
         print(f"{shown} lies in an indexed folder, and stays out until you index or --include it.")
 
 
-def _take_in(
+def take_in(
     settings: Settings, spec: ModelSpec, request: Request, found: Survey
 ) -> tuple[Survey, Summary]:
     from flyrank.cli.progress import show_progress
     from flyrank.core.models import towers
-    from flyrank.indexer.indexing import Intake, Model
+    from flyrank.indexer.embedder import LocalEmbedder
+    from flyrank.indexer.indexing import Intake
     from flyrank.indexer.writer import open_writer
 
     device = take_device(settings, None)
@@ -74,7 +83,7 @@ def _take_in(
     with open_writer(settings.collection) as writer, show_progress("files") as report:
         if found.commits != writer.catalogue.commits():
             found = survey(writer.catalogue, request)
-        intake = Intake(writer, Model(spec, device), settings)
+        intake = Intake(writer, LocalEmbedder(spec, device, settings))
         intake.take(found)
         with closing(intake.run()) as steps:
             for progress in steps:

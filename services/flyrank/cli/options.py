@@ -4,15 +4,17 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from flyrank.core.runtime import capacity
-from flyrank.core.runtime.settings import Settings, variable
+from flyrank.core.runtime.settings import PRESETS, Settings, variable
 
 ALL = tuple(field.name for field in fields(Settings))
 INDEXING = "sample_seconds", "decode_seconds"
+FINDING = "provider", "provider_url", "contact", "allow_host", "negatives", "pool_images"
 SERVING = tuple(name for name in ALL if name not in ("bus", "peer"))
 _ONLY_SERVING = (
     *("host", "port", "tcp_port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"),
@@ -43,14 +45,17 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         groups = {p.name: p.annotation for p in own if hasattr(p.annotation, "_fields")}
 
         @functools.wraps(command, assigned=("__name__", "__doc__"))
-        def run(**values: Any) -> None:
+        def run(context: Context, **values: Any) -> None:
             chosen = {name: values.pop(name) for name in names}
-            chosen["collection"] = chosen["collection"].expanduser().absolute()
+            for name, value in PRESETS.get(chosen.get("preset", ""), {}).items():
+                if (source := context.get_parameter_source(name)) and source.name == "DEFAULT":
+                    chosen[name] = value
+            chosen["collection"] = chosen.get("collection", Path()).expanduser().absolute()
             capacity.keep_within(chosen.get("threads"), chosen["collection"])
             made = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
             command(Settings(**chosen), **made, **values)
 
-        flat = []
+        flat = [_parameter("context", Context, None)]
         for each in own:
             if group := groups.get(each.name):
                 defaults = group._field_defaults.items()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from flyrank.cli.indexing import fill_any_pool
 from flyrank.cli.samples import with_samples
 from flyrank.cli.supervisor import supervise
 from flyrank.cli.wiring import claim_collection, listen
@@ -43,6 +44,7 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
             Follower(settings.collection)
             with claim_collection(settings):
                 _prepare(spec, device)
+                fill_any_pool(settings)
                 with supervise(settings, listeners, request) as supervisor:
                     print(f"Search at {supervisor.wait_until_ready().link}", flush=True)
                     while True:
@@ -53,6 +55,7 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
 def private_server(settings: Settings) -> Iterator[Announcement]:
     settings.check_provider()
     prepare(settings)
+    fill_any_pool(settings)
     settings = replace(settings, host="127.0.0.1", port=0, log_level="warning")
     with listen(settings) as listeners, supervise(settings, listeners, None) as supervisor:
         announcement = supervisor.wait_until_ready()

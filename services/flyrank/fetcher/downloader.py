@@ -31,6 +31,12 @@ class Downloader:
             timeout=aiohttp.ClientTimeout(total=web.DOWNLOAD_SECONDS),
         )
 
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
     async def get(self, address: str) -> bytes:
         try:
             # An address that is already quoted goes out as it came: servers may sign or cache it.

@@ -22,6 +22,10 @@ NO_MODEL = (
     "This collection's vectors were imported without --model, "
     "so it takes items and vectors, but no text or images."
 )
+NO_TEXT = (
+    "This collection's model reads no text, so a text can only find web examples: "
+    "ask for those (--web, or the field web), or give a picture."
+)
 
 
 class Source(NamedTuple):
@@ -136,7 +140,7 @@ class Examples:
             corners = (starts + np.reshape(crop, (2, 2)) * sizes).clip(0, 1)
             crop = tuple(corners.reshape(-1).tolist())
             item = self._library.catalogue.item_at(*label.item) if label.item else None
-        part = replace(label, key=key, crop=crop, model=None, vector=None)
+        part = replace(label, key=key, crop=crop, model=None, vector=None, crops=b"")
         if isinstance(whole.request, Decode) and isinstance(whole.request.image, Frame):
             return Source(part, name, request=replace(whole.request, crop=crop))
         return await self.fetched(part, name, item)

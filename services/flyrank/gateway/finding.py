@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from flyrank.core import web
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway import metrics
 from flyrank.gateway.examples import Source, Sources, url_label
@@ -55,7 +54,8 @@ class Finder:
         self, source: Source, embed: Callable[[], Awaitable[Embedded]], *, again: bool
     ) -> Embedded:
         """With `again`, one that failed a moment ago gets another try."""
-        key = "vector", self._library.model(), self._settings.allow_host, source.found_as
+        made_by = self._library.model(), self._settings.crops, self._settings.allow_host
+        key = "vector", *made_by, source.found_as
         known: Embedded | Failed | None = await self._get(key, Embedded | Failed)
         if known and not (again and isinstance(known, Failed)):
             metrics.WEB_CACHE.labels("hit").inc()
@@ -78,9 +78,7 @@ class Finder:
             return Source(
                 label, image.title, request=Decode(Frame(image.file[0])), found_as=found_as
             )
-        address = web.address(image.url)
-        assert address
-        host = self._hosts.wikimedia if image.wikimedia else self._hosts.of(address)
+        host = self._hosts.of_found(image.url, image.wikimedia)
         return Source(label, image.url, request=Download(image.url), host=host, found_as=found_as)
 
     async def _get(self, key: object, kind: Any) -> Any:

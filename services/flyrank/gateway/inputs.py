@@ -73,7 +73,8 @@ class Inputs:
         again = self._again = (query, given) == (self._query, self._given)
         before, self._query = self._query, query
         self.seconds.clear()
-        words = dict.fromkeys(filter(None, [query.text, *query.unwanted]))
+        readable = [query.text, *query.unwanted] * self._backend.library.reads_text()
+        words = dict.fromkeys(filter(None, readable))
         _cancel(*(self._words.pop(each) for each in self._words.keys() - words.keys()))
         for each in words:
             if each not in self._words or _fault(self._words[each]):
@@ -127,11 +128,14 @@ class Inputs:
             error = task.exception()
             assert isinstance(error, FlyrankError)
             return progress._replace(complete=True, error=error)
-        wants = self._query.text or any(source.label.positive for source, _ in ready)
+        wants = self._query.text in self._words or any(source.label.positive for source, _ in ready)
         if wants and all(task.done() for task in words):
             return self._with_lesson(progress, ready)
         if progress.complete:
             reasons = "; ".join(f"{each.example}: {each.reason}" for each in failed[:10])
+            if self._search and not reasons:
+                why = _fault(self._search) or "all are dropped"
+                reasons = f"{self._backend.finder.name} gave none: {why}"
             return progress._replace(error=Unusable(f"No positive example is usable ({reasons})."))
         return progress
 
@@ -142,7 +146,11 @@ class Inputs:
             if done := self._embedded(key):
                 model = self._backend.library.model()
                 labels[key] = replace(
-                    labels[key], model=model, vector=done.vector, picture=done.jpeg
+                    labels[key],
+                    model=model,
+                    vector=done.vector,
+                    picture=done.jpeg,
+                    crops=done.crops,
                 )
         return labels
 
@@ -202,11 +210,14 @@ class Inputs:
         )
         outside = [place for place, (source, _) in enumerate(positives) if source.item is None]
         text, unwanted = self._query.text, sorted(self._query.unwanted)
+        whole = b"".join(vector for _, vector in positives)
+        crops = b"".join(self._crops(positives[place][0]) for place in outside)
+        more = len(crops) // len(positives[0][1]) if crops else 0
         lesson = Train(
-            text=self._words[text].result().vector if text else None,
-            positives=b"".join(vector for _, vector in positives),
+            text=self._words[text].result().vector if text and text in self._words else None,
+            positives=whole + crops,
             negatives=b"".join(vector for _, vector in negatives),
-            outside=outside,
+            outside=[*outside, *range(len(positives), len(positives) + more)],
             excluded=crossed.tobytes(),
             limit=self._query.k,
             unwanted=b"".join(self._words[each].result().vector for each in unwanted),
@@ -214,8 +225,15 @@ class Inputs:
         shown = [place for place in outside if positives[place][0].label.credit is None]
         return progress._replace(lesson=lesson, marks=Marks(ticked, shown))
 
+    def _crops(self, source: Source) -> bytes:
+        if source.vector:
+            return source.label.crops
+        return done.crops if (done := self._embedded(source.label.key)) else b""
+
     def _notes(self) -> list[str]:
         notes = []
+        if self._query.text and not (self._words or self._query.web):
+            notes.append("The model reads no text, and web is off, so the text counts for nothing.")
         if any(t.done() and not _fault(t) and t.result().cut for t in self._words.values()):
             notes.append("The text is longer than the model can read, and was cut.")
         reason, faults = _fault(self._search), [*map(self._reason, self.found.values())]

@@ -60,6 +60,10 @@ class Library:
             return spec.revision
         return UNNAMED + hashlib.sha256(rows.vectors[:1].tobytes()).hexdigest()[:16]
 
+    def reads_text(self) -> bool:
+        spec = self.latest().manifest.model
+        return bool(spec and spec.text_length)
+
     def newest(self) -> tuple[int, bytes]:
         return self.catalogue.newest(self.latest().last_item)
 

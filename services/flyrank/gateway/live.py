@@ -18,10 +18,9 @@ from flyrank.gateway.backend import Backend
 from flyrank.gateway.inputs import Inputs, Progress
 from flyrank.gateway.ranked import Ranked
 from flyrank.gateway.room import Claim
-from flyrank.gateway.teaching import EMPTY, Teaching
+from flyrank.gateway.teaching import Teaching
 from flyrank_protocol import api
 from flyrank_protocol.errors import (
-    BadInput,
     FlyrankError,
     NoQuery,
     StaleRevision,
@@ -214,8 +213,7 @@ class LiveQuery:
             if await self.teaching.catch_up():
                 self.inputs.want(self.teaching.told.sources)
         told, progress = self.teaching.told, self.inputs.progress()
-        if told.is_empty:
-            raise BadInput(EMPTY)
+        self.teaching.check_not_empty(told)
         if progress.error:
             raise progress.error
         if not progress.lesson:

@@ -57,6 +57,9 @@ class Hosts:
         self.wikimedia = Host(2, 25e6)  # its robot policy, for all its media hosts together
         self._others: WeakValueDictionary[str, Host] = WeakValueDictionary()
 
+    def of_found(self, url: str, is_wikimedias: bool) -> Host:
+        return self.wikimedia if is_wikimedias else self.of(URL(url))
+
     def of(self, url: URL) -> Host:
         name = (url.host or "").lower().rstrip(".")
         if name.endswith(".wikimedia.org"):

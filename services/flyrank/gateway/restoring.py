@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from flyrank.core.arrays import floats
+from flyrank.core.arrays import count_vectors, floats
 from flyrank.core.concepts.records import Label
 from flyrank.gateway.examples import Examples, Source, Sources
 from flyrank.gateway.library import UNNAMED, Library
@@ -28,7 +28,7 @@ async def restore(labels: Collection[Label], examples: Examples, library: Librar
         if label.key in items:
             source = items[label.key]
         elif label.model in models and _vector(label, dimension) is not None:
-            source = Source(label, label.title, label.vector)
+            source = Source(_with_sound_crops(label, dimension), label.title, label.vector)
         else:
             try:
                 item = library.catalogue.item_at(*label.item) if label.item else None
@@ -81,6 +81,11 @@ def _agrees(label: Label, source: Source) -> bool:
 def _likeness(label: Label, source: Source) -> float:
     vector = _vector(label, len(own := floats(source.vector or b"")))
     return float(vector @ own) if vector is not None and _comparable(label, source) else -1
+
+
+def _with_sound_crops(label: Label, dimension: int) -> Label:
+    sound = count_vectors(label.crops, dimension) and np.abs(floats(label.crops)).max() <= 1.01
+    return label if sound else replace(label, crops=b"")
 
 
 def _vector(label: Label, dimension: int) -> np.ndarray | None:

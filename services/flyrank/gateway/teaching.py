@@ -10,14 +10,15 @@ from flyrank.core.concepts.records import Concept
 from flyrank.core.concepts.store import Store
 from flyrank.gateway import restoring
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.examples import NO_MODEL, Sources
+from flyrank.gateway.examples import NO_MODEL, NO_TEXT, Sources
 from flyrank.gateway.filters import Scope
 from flyrank.gateway.inputs import Inputs
 from flyrank.gateway.keeping import Keeper
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput
 
-EMPTY = "The query is empty: give it a text or a positive example."
+_EMPTY = "The query is empty: give it a text or a positive example."
+_NO_UNWANTED = "This collection's model reads no text, so it takes no unwanted words."
 _EXAMPLES = "positives", "negatives", "tick", "cross", "clear"
 _UNDOABLE = 100
 _EXAMPLE_BYTES = 4096  # its objects, and its part of a job
@@ -28,10 +29,6 @@ class Told(NamedTuple):
     sources: Sources
     scope: Scope | None = None
     notes: tuple[str, ...] = ()
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.query.text or any(each.label.positive for each in self.sources.values()))
 
 
 class Teaching:
@@ -66,8 +63,8 @@ class Teaching:
         had = self._removed | self._inputs.found
         sources = await self._backend.examples.changed(before.sources, change, had)
         told = Told(query, sources, before.scope, before.notes * (query.filter is None))
-        if told.is_empty and not may_be_empty:
-            raise BadInput(EMPTY)
+        if not may_be_empty:
+            self.check_not_empty(told)
         if query.web and not query.text:
             raise BadInput("Web examples need a text to search the web for.")
         if query.filter != before.query.filter or (query.filter and query.filter.new):
@@ -76,6 +73,13 @@ class Teaching:
         self._removed |= {key: each for key, each in before.sources.items() if key not in sources}
         self._removed = dict(list(self._removed.items())[-_UNDOABLE:])
         self.told = told
+
+    def check_not_empty(self, told: Told) -> None:
+        if not any(each.label.positive for each in told.sources.values()):
+            if not told.query.text:
+                raise BadInput(_EMPTY)
+            if not (told.query.web or self._library.reads_text()):
+                raise BadInput(NO_TEXT)
 
     async def save(self, name: str) -> api.Concept:
         """The web examples in use become its own, so that it opens alike and with no download."""
@@ -139,6 +143,9 @@ class Teaching:
         if self._library.latest().manifest.model is None and (fields.text or fields.unwanted):
             notes.append(f"The concept's words are left out. {NO_MODEL}")
             fields = replace(fields, text=None, unwanted=[], web=False)
+        if fields.unwanted and not self._library.reads_text():
+            notes.append(f"The concept's unwanted words are left out. {_NO_UNWANTED}")
+            fields = replace(fields, unwanted=[])
         sources = await restoring.restore(concept.labels, self._backend.examples, self._library)
         self.told = Told(replace(self.told.query, **asdict(fields)), sources, scope, tuple(notes))
         left_out = _given(concept.query).keys() - _given(fields).keys()
@@ -150,6 +157,8 @@ class Teaching:
         query = replace(query, text=(query.text or "").strip() or None, unwanted=unwanted)
         if (query.text or unwanted) and self._library.latest().manifest.model is None:
             raise BadInput(NO_MODEL)
+        if unwanted and not self._library.reads_text():
+            raise BadInput(_NO_UNWANTED)
         return replace(query, filter=None) if query.filter == api.Filter() else query
 
     async def _scope(self, wanted: api.Filter | None) -> Scope | None:

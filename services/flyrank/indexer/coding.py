@@ -12,7 +12,7 @@ from flyrank.core.arrays import Integers, Mask
 from flyrank.core.codes import codec, stored
 from flyrank.core.codes.codec import BLOCK, LAYOUT, NO_ROW, Blocks, by_row
 from flyrank.core.codes.stored import Grouping, Stored
-from flyrank.core.collection.choice import PUBLISHED, Choice
+from flyrank.core.collection.choice import MAX_CODED_DIMENSION, PUBLISHED, Choice
 from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Rows
 from flyrank.core.mapped import map_file
@@ -31,7 +31,8 @@ def update_codes(rows: Rows, anew: Choice | None = None) -> Iterator[Codes | Non
 
         codes = recoding.fit(rows, anew) if anew else recoding.up_to_date(rows)
     else:
-        codes = _up_to_date(rows) if kind != "exact" and rows.count >= FEWEST_ROWS else None
+        suited = rows.count >= FEWEST_ROWS and rows.manifest.dimension <= MAX_CODED_DIMENSION
+        codes = _up_to_date(rows) if kind != "exact" and suited else None
     yield codes
     for path in (rows.layout.derived / "codes").glob("*"):
         if codes is None or path.stem != codes.name:

@@ -1,19 +1,18 @@
 """A child process that reads files, so that one that crashes or hangs it costs only itself."""
 
 import os
+import sqlite3
 import sys
 import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from msgspec import Struct, json, msgpack
 
-from flyrank.core.collection.catalogue import connect
-from flyrank.core.collection.manifest import Layout
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime import children
+from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.reading import Reader
 
 SPINNING = 71  # its exit code when a file took too much of the CPU
@@ -24,16 +23,21 @@ class Brief(Struct):
     spec: ModelSpec
     sample_seconds: float
     decode_seconds: float
+    known: str  # SQLite's address of the catalogue, or of an extract of it
+
+    @classmethod
+    def of(cls, spec: ModelSpec, settings: Settings, known: str) -> "Brief":
+        return cls(spec, settings.sample_seconds, settings.decode_seconds, known)
 
 
 class Alive(Struct, tag=True):
     pass
 
 
-def _main(descriptor: str, collection: str, brief_json: str) -> None:
+def _main(descriptor: str, brief_json: str) -> None:
     children.exit_with_parent()
     brief = json.decode(brief_json, type=Brief)
-    reader = Reader(connect(Layout(Path(collection))), brief.spec, brief.sample_seconds)
+    reader = Reader(sqlite3.connect(brief.known, uri=True), brief.spec, brief.sample_seconds)
     connection, sending = Connection(int(descriptor)), threading.Lock()
     working = threading.Event()
 

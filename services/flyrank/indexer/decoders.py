@@ -8,13 +8,13 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import Empty, LifoQueue, Queue
 
 from msgspec import json, msgpack
 
 from flyrank.core.collection.schema import STILL
 from flyrank.core.runtime import children
+from flyrank.core.runtime.capacity import cores
 from flyrank.indexer import decoder
 from flyrank.indexer.decoder import Alive, Brief
 from flyrank.indexer.reading import Decoding, Done, Skip, View
@@ -32,27 +32,47 @@ def is_last(news: News) -> bool:
     return not isinstance(news, View) or news.start == STILL
 
 
-def decode_all(
-    paths: Iterable[bytes], collection: Path, brief: Brief, workers: int, ahead: int
-) -> Generator[News | None]:
-    """None, now and then, while it waits. At most `ahead` files wait. Closing ends the children."""
-    decoders = [_Decoder(collection, brief) for _ in range(workers)]
-    idle: LifoQueue[_Decoder] = LifoQueue()
-    for each in decoders:
-        idle.put(each)
+class Decoders:
+    """One child for each core, until it is closed."""
 
-    def decode(path: bytes, queue: Queue[News]) -> None:
-        chosen = idle.get()
+    def __init__(self, brief: Brief) -> None:
+        self._decoders = [_Decoder(brief) for _ in range(cores())]
+        self._idle: LifoQueue[_Decoder] = LifoQueue()
+        for each in self._decoders:
+            self._idle.put(each)
+        self._threads = ThreadPoolExecutor(len(self._decoders))
+        self._pending: deque[tuple[Queue[News], Future[None]]] = deque()
+
+    def read(self, paths: Iterable[bytes], ahead: int) -> Generator[News | None]:
+        """None, now and then, while it waits. At most `ahead` files wait."""
+        for path in paths:
+            queue: Queue[News] = Queue(_MOMENTS_AHEAD)
+            self._pending.append((queue, self._threads.submit(self._decode, path, queue)))
+            if len(self._pending) > ahead:
+                yield from self._pass_on()
+        while self._pending:
+            yield from self._pass_on()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for each in self._decoders:
+            each.close()
+        for queue, _ in self._pending:
+            with suppress(Empty):
+                queue.get_nowait()  # frees a thread that waits for room
+
+    def _decode(self, path: bytes, queue: Queue[News]) -> None:
+        chosen = self._idle.get()
         try:
             for news in chosen.decode(path):
                 queue.put(news)
                 if chosen.closed:
                     break
         finally:
-            idle.put(chosen)
+            self._idle.put(chosen)
 
-    def pass_on() -> Iterator[News | None]:
-        queue, work = pending[0]
+    def _pass_on(self) -> Iterator[News | None]:
+        queue, work = self._pending[0]
         while True:
             try:
                 yield (news := queue.get(timeout=_QUIET_SECONDS))
@@ -62,34 +82,16 @@ def decode_all(
                 yield None
                 continue
             if is_last(news):
-                pending.popleft()
+                self._pending.popleft()
                 return
-
-    threads = ThreadPoolExecutor(workers)
-    pending: deque[tuple[Queue[News], Future[None]]] = deque()
-    try:
-        for path in paths:
-            queue: Queue[News] = Queue(_MOMENTS_AHEAD)
-            pending.append((queue, threads.submit(decode, path, queue)))
-            if len(pending) > ahead:
-                yield from pass_on()
-        while pending:
-            yield from pass_on()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for each in decoders:
-            each.close()
-        for queue, _ in pending:
-            with suppress(Empty):
-                queue.get_nowait()  # frees a thread that waits for room
 
 
 class _Decoder:
     """Starts its child when it is first needed, and again after it has died."""
 
-    def __init__(self, collection: Path, brief: Brief) -> None:
+    def __init__(self, brief: Brief) -> None:
         self.closed = False
-        self._collection, self._brief = collection, brief
+        self._brief = brief
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
 
@@ -131,8 +133,7 @@ class _Decoder:
                 return self._child
             ours, theirs = socket.socketpair()
             with theirs:
-                given = [str(self._collection), json.encode(self._brief).decode()]
-                arguments = [str(theirs.fileno()), *given]
+                arguments = [str(theirs.fileno()), json.encode(self._brief).decode()]
                 self._child = children.spawn(decoder.__name__, arguments, None, [theirs.fileno()])
             self._connection = Connection(ours.detach())
         with suppress(EOFError, OSError):  # the first file sent to it then tells

@@ -2,9 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +11,8 @@ from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats
 from flyrank.core.collection.schema import STILL
-from flyrank.core.models import towers
-from flyrank.core.models.spec import ModelSpec
-from flyrank.core.runtime.capacity import cores
-from flyrank.core.runtime.settings import Settings
-from flyrank.indexer.decoder import Brief
-from flyrank.indexer.decoders import News, decode_all, is_last
+from flyrank.indexer.decoders import News, is_last
+from flyrank.indexer.embedder import Embedder
 from flyrank.indexer.folders import TRY_AGAIN, Stamp
 from flyrank.indexer.ledger import Ledger
 from flyrank.indexer.progress import Pace, Summary
@@ -41,26 +36,10 @@ class _Batch(NamedTuple):
     vectors: Iterable[Floats]  # theirs, perhaps still in the making
 
 
-class Model:
-    """Loaded only once there is new content: moved and broken files need none."""
-
-    def __init__(self, spec: ModelSpec, device: str) -> None:
-        self.spec, self.batch = spec, towers.bulk_batch(device)
-        self.tower: Callable[[], towers.Tower] = cache(
-            lambda: towers.load_tower(spec, "image", device, bulk=True)
-        )
-
-    def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
-        shape = towers.blank_input(self.spec, "image").shape
-        inputs = [np.frombuffer(each, np.uint8).reshape(shape) for each in pixels]
-        return self.tower()(inputs) if inputs else ()
-
-
 class Intake:
-    def __init__(self, writer: Writer, model: Model, settings: Settings) -> None:
+    def __init__(self, writer: Writer, model: Embedder) -> None:
         self.summary = Summary()
         self._writer, self._ledger, self._model = writer, Ledger(writer.catalogue), model
-        self._brief = Brief(model.spec, settings.sample_seconds, settings.decode_seconds)
         self._queue: deque[_File] = deque()
         self._under_way: set[_File] = set()
         self._begun: dict[_File, bytes] = {}  # videos that have given moments, with their keys
@@ -119,8 +98,7 @@ class Intake:
                 self._under_way.add(file)
                 yield file.path
 
-        folder, ahead = self._writer.layout.folder, max(self._model.batch, 2 * cores())
-        with closing(decode_all(paths(), folder, self._brief, cores(), ahead)) as decoded:
+        with closing(self._model.read(paths())) as decoded:
             for news in decoded:
                 yield (sent.popleft() if is_last(news) else sent[0], news) if news else None
 

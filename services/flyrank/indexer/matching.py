@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec
@@ -18,7 +19,7 @@ def open_existing(settings: Settings) -> Manifest:
     own = manifest.model
     if settings.model is None or (own and settings.model == own.id and not own.is_local):
         return manifest
-    if own is None or source.describe(settings.model).revision != own.revision:
+    if own is None or source.describe(settings.model).revision != _unfitted(own):
         raise BadInput(
             f"The collection in {settings.collection} was made with {_name(own)}, not with "
             f"{settings.model} as it is now: use another --collection for that."
@@ -26,12 +27,23 @@ def open_existing(settings: Settings) -> Manifest:
     return manifest
 
 
-def _open_or_create(settings: Settings) -> Manifest:
+def _open_or_create(settings: Settings, request: Request) -> Manifest:
     blank, own = _look(settings)
     if blank and (settings.model or not own):
         spec = source.describe(settings.model or DEFAULT_MODEL)
-        storage.create(settings.collection, spec, spec.dimension)
-    return open_existing(settings)
+        if not own or spec.revision != _unfitted(own) or not own.is_fitted_to_photos:
+            storage.create(settings.collection, spec, spec.dimension)
+        if settings.preset and not own:
+            storage.choose_codes(settings.collection, Choice("exact"))
+    if (own := open_existing(settings).model) and own.awaits_fit:
+        from flyrank.indexer import fitting
+
+        fitting.fit(settings, own, request)
+    return Layout(settings.collection).read_manifest()
+
+
+def _unfitted(spec: ModelSpec) -> str:
+    return spec.revision.partition("@")[0]
 
 
 def open_for_request(settings: Settings, request: Request) -> ModelSpec | None:
@@ -43,7 +55,7 @@ def open_for_request(settings: Settings, request: Request) -> ModelSpec | None:
             request.check(catalogue, layout.folder)
     else:
         request.check(None, layout.folder)
-    if (spec := _open_or_create(settings).model) is None and request.folders:
+    if (spec := _open_or_create(settings, request).model) is None and request.folders:
         raise BadInput(
             f"The collection in {settings.collection} was made with {_name(None)}, "
             "so pictures need another --collection."
@@ -56,6 +68,11 @@ def open_for_import(settings: Settings, dimension: int, stated: ModelSpec | None
     if _look(settings)[0]:
         spec = source.describe(settings.model) if settings.model else stated
         _check_stated(spec, stated)
+        if spec and spec.is_fitted_to_photos:
+            raise BadInput(
+                f"The model {spec.id} is fitted to each collection's own photos, "
+                "so import these vectors without --model."
+            )
         if spec:
             _check_dimension(dimension, spec.dimension, spec.id)
         storage.create(settings.collection, spec, dimension)

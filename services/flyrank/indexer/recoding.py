@@ -14,13 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from flyrank.core import files
-from flyrank.core.collection.choice import Choice
+from flyrank.core.collection.choice import FEWEST_LEARNT_FROM, Choice
 from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.runtime import children
 from flyrank_protocol.errors import BadInput, FlyrankError, Unavailable
 
-FEWEST_ROWS = 256  # a sub-quantiser has that many centres
 _MOST_UNCODED = 2048  # rows, which are scanned exactly meanwhile
 _SAMPLE = {True: 8_000, False: 40_000}  # for a hash function, and for a quantiser
 _EXPLAINED = 2
@@ -34,7 +33,7 @@ def up_to_date(rows: Rows) -> Codes | None:
     total, choice, codes = rows.manifest.rows, rows.manifest.choice, rows.manifest.codes
     if codes and not _is_whole(rows.layout, codes):
         codes = None
-    if rows.count < FEWEST_ROWS or total < 2 * _failed_at.get(rows.layout.folder, 0):
+    if rows.count < FEWEST_LEARNT_FROM or total < 2 * _failed_at.get(rows.layout.folder, 0):
         return codes
     try:
         if not codes or total >= 2 * codes.fitted_rows:

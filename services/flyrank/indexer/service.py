@@ -12,7 +12,8 @@ from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service
 from flyrank.indexer import storage
-from flyrank.indexer.indexing import Intake, Model
+from flyrank.indexer.embedder import LocalEmbedder
+from flyrank.indexer.indexing import Intake
 from flyrank.indexer.survey import Request, Survey, survey
 from flyrank.indexer.watching import Watcher
 from flyrank.indexer.writer import open_writer
@@ -56,7 +57,7 @@ class Indexer(Service[Job]):
         layout = Layout(self._settings.collection)
         self._catalogue, self._watcher = Catalogue(layout), Watcher(layout.folder)
         spec = layout.read_manifest().model
-        self._model = spec and Model(spec, self._device)
+        self._model = spec and LocalEmbedder(spec, self._device, self._settings)
         while True:
             self._watch()
             if self._is_due():
@@ -103,7 +104,7 @@ class Indexer(Service[Job]):
             self._recovered = True
             if not self._model:
                 return True
-            intake = Intake(writer, self._model, self._settings)
+            intake = Intake(writer, self._model)
             current = found.commits == writer.catalogue.commits()
             intake.take(found if current else self._scan(writer.catalogue))
             self._request = Request()

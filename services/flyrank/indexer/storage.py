@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from flyrank.core import files
 from flyrank.core.collection import schema
 from flyrank.core.collection.catalogue import Catalogue, connect
+from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import FORMAT, Layout, Manifest
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.errors import BadInput, Unavailable
@@ -38,13 +39,19 @@ DROP TABLE old_files; DROP TABLE old_removed;
 log = logging.getLogger(__name__)
 
 
-def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
+def create(folder: Path, model: ModelSpec | None, dimension: int, fitted: bytes = b"") -> None:
     """Make an empty collection, unless there is one that holds something."""
     layout = Layout(folder)
-    if layout.manifest.exists():
-        _rebind(layout, model, dimension)
-        return
-    manifest = Manifest(model=model, dimension=dimension)
+    if not layout.manifest.exists():
+        _make(layout, Manifest(model=None if fitted else model, dimension=dimension))
+    if model and fitted:
+        with storage_errors(folder):
+            files.replace(folder / model.fitted_file, fitted)
+    _rebind(layout, model, dimension)
+
+
+def _make(layout: Layout, manifest: Manifest) -> None:
+    folder = layout.folder
     with storage_errors(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         ours = (
@@ -68,6 +75,13 @@ def create(folder: Path, model: ModelSpec | None, dimension: int) -> None:
                     first_row = f"INSERT INTO state VALUES ('{manifest.segment}', 0, 0);"
                     _make_current(database, schema.TABLES + first_row)
                 layout.write_manifest(manifest)
+
+
+def choose_codes(folder: Path, choice: Choice) -> None:
+    """For a collection that has none yet."""
+    with storage_errors(folder), write_lock(folder):
+        if not (manifest := Layout(folder).read_manifest()).codes:
+            Layout(folder).write_manifest(replace(manifest, choice=choice))
 
 
 def upgraded(folder: Path) -> Manifest:

@@ -10,15 +10,18 @@ from flyrank.trainer.recipes import Anchored, Lesson, Paper, Recipe, Weights
 class Learner:
     """Lessons to weights, against one sample of the collection."""
 
-    def __init__(self, recipe: str, sample: Halves, solver: Solver) -> None:
+    def __init__(
+        self, recipe: str, sample: Halves, solver: Solver, fixed: Halves | None = None
+    ) -> None:
         self._make_recipe = Paper if recipe == "paper" else Anchored
         self._solver = solver
-        self.take_sample(sample)
+        self.take_sample(sample, fixed)
 
-    def take_sample(self, sample: Halves) -> None:
+    def take_sample(self, sample: Halves, fixed: Halves | None = None) -> None:
+        """The negatives come from the sample, unless there are fixed ones."""
         if not len(sample):  # there is nothing to rank either, so any weights will do
             sample = np.zeros((1, sample.shape[1]), np.float16)
-        self._recipe: Recipe = self._make_recipe(sample)
+        self._recipe: Recipe = self._make_recipe(sample, fixed)
         self._solver.load(self._recipe.pool)
 
     def learn(self, lessons: Sequence[Lesson]) -> list[Weights]:

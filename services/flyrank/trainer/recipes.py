@@ -12,6 +12,7 @@ from flyrank.trainer.pegasos import HALF_BATCH, Plan, Side, make_plan
 from flyrank.trainer.space import Space
 
 POOL_ROWS = 16_000
+_POOL_NUMBERS = 2**28  # which only Fisher vectors reach
 
 _ANCHOR_GAIN = 0.24
 _UNWANTED_WEIGHT = 0.5
@@ -26,6 +27,10 @@ _SHARED_WITH_HITS = 0.3
 _GENTLE_PUSH = [0, 10], [0, 1.6]  # by the number of crosses
 _BOLD_PUSH = [10, 20, 30], [0, 0.4, 4]
 _GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
+
+
+def pool_rows(dimension: int) -> int:
+    return min(POOL_ROWS, _POOL_NUMBERS // dimension)
 
 
 class Lesson(NamedTuple):
@@ -44,7 +49,7 @@ class Weights(NamedTuple):
 
 
 class Recipe(Protocol):
-    """Built from a random sample of the collection, in random order."""
+    """Built from a random sample of the collection, in random order, and perhaps a fixed pool."""
 
     pool: Floats
 
@@ -58,8 +63,8 @@ class Recipe(Protocol):
 class Paper:
     """The published recipe: raw vectors, λ = 1, the last iterate, and no text in the score."""
 
-    def __init__(self, sample: Halves) -> None:
-        self.pool = sample.astype(np.float32)
+    def __init__(self, sample: Halves, fixed: Halves | None = None) -> None:
+        self.pool = (sample if fixed is None else fixed).astype(np.float32)
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
         if lesson.text is not None and not len(lesson.positives):
@@ -79,11 +84,12 @@ class Paper:
 class Anchored:
     """Learns a correction to the ranking that the query gives without any training."""
 
-    def __init__(self, sample: Halves) -> None:
+    def __init__(self, sample: Halves, fixed: Halves | None = None) -> None:
         vectors = sample.astype(np.float32)
         self._gauge = vectors[:_GAUGE_ROWS].copy()
         self._space = Space(vectors)
-        self.pool = self._space.rows(vectors)
+        self._own = self._space.rows(vectors)
+        self.pool = self._own if fixed is None else self._space.rows(fixed.astype(np.float32))
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
         pool, ticks, crosses = _number(self.pool, lesson)
@@ -125,15 +131,15 @@ class Anchored:
 
         So this takes only what the crosses have beyond their score for the text.
         """
-        scores = self.pool @ anchor + 1
+        scores = self._own @ anchor + 1
         best = np.argsort(-scores, kind="stable")
         count = int(np.clip(len(best) // 50, 1, _BEST_HITS))
-        hits = self.pool[best[: count + min(len(crosses), 10 * _BEST_HITS)]]
+        hits = self._own[best[: count + min(len(crosses), 10 * _BEST_HITS)]]
         crossed = (unit(hits) @ unit(crosses).T).max(axis=1) > 0.9999
         others = hits[np.argsort(crossed, kind="stable")[:count]]
         beyond = crosses.mean(axis=0) - np.float32(_SHARED_WITH_HITS) * others.mean(axis=0)
         gauged = scores[:_GAUGE_ROWS]
-        by_score = gauged @ self.pool[:_GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
+        by_score = gauged @ self._own[:_GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
         beyond -= by_score * (beyond[:-1] @ anchor[:-1])
         beyond[-1] = 0
         # Where its best hits are crossed and hardly stand out, it is time to look elsewhere.

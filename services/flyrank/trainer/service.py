@@ -1,13 +1,14 @@
 import numpy as np
 
 from flyrank.core.arrays import count_vectors, floats
+from flyrank.core.collection.pool import follow_pool
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.runtime.device import OnGpuIfPossible, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.trainer.learner import Learner
 from flyrank.trainer.pegasos import Solver
-from flyrank.trainer.recipes import POOL_ROWS, Lesson
+from flyrank.trainer.recipes import Lesson, pool_rows
 from flyrank_protocol.messages import Select, Train
 
 
@@ -21,7 +22,11 @@ class Trainer(Service[Train]):
         self._recipe = settings.trainer
         self._follower = Follower(settings.collection)
         self._rows: Rows = self._follower.latest()
-        self._sample = self._rows.sample(POOL_ROWS)
+        self._most = pool_rows(self._rows.manifest.dimension)
+        self._sample = self._rows.sample(self._most)
+        self._fixed = None
+        if pool := follow_pool(settings):
+            self._fixed = (negatives := pool.latest()).vectors[negatives.sample(self._most)]
         device = take_device(settings, "trainer")
         self._learner = OnGpuIfPossible(device, self._warm)
 
@@ -66,10 +71,12 @@ class Trainer(Service[Train]):
         if (rows := self._follower.latest()) is self._rows:
             return
         renumbered = rows.manifest.segment != self._rows.manifest.segment
-        self._rows, sample = rows, rows.sample(POOL_ROWS)
+        self._rows, sample = rows, rows.sample(self._most)
         if renumbered or not np.array_equal(sample, self._sample):
             self._sample = sample
-            self._learner.use(lambda learner: learner.take_sample(rows.vectors[sample]))
+            self._learner.use(
+                lambda learner: learner.take_sample(rows.vectors[sample], self._fixed)
+            )
 
     def _lesson(self, job: Train) -> Lesson:
         shape = -1, self._rows.manifest.dimension
@@ -82,7 +89,8 @@ class Trainer(Service[Train]):
         )
 
     def _warm(self, device: str) -> Learner:
-        learner = Learner(self._recipe, self._rows.vectors[self._sample], _make_solver(device))
+        sample = self._rows.vectors[self._sample]
+        learner = Learner(self._recipe, sample, _make_solver(device), self._fixed)
         example = np.eye(1, self._rows.manifest.dimension, dtype=np.float32)
         learner.learn([Lesson(example[0], example, example[:0], [0])])
         return learner

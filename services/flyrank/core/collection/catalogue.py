@@ -67,8 +67,7 @@ class Skipped(NamedTuple):
 
 def connect(layout: Layout, *, writable: bool = False) -> sqlite3.Connection:
     try:
-        address = f"{layout.catalogue.absolute().as_uri()}?mode={'rw' if writable else 'ro'}"
-        database = sqlite3.connect(address, uri=True)
+        database = sqlite3.connect(layout.catalogue_address("rw" if writable else "ro"), uri=True)
         database.execute("SELECT count(*) FROM items WHERE id = 0")
         return database
     except sqlite3.DatabaseError as error:

@@ -4,6 +4,12 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from flyrank_protocol.errors import BadInput
+
+MAX_CODED_DIMENSION = 8192  # fitting takes its square in memory, and its cube in time
+FEWEST_LEARNT_FROM = 256  # rows, for published codes: a sub-quantiser has that many centres
+_USUAL_BITS = 128
+
 Kind = Literal[
     "cells2", "exact", "pq4", "pq8", "ivfpq", "frame1024", "frame2048",
     "itq", "autoencoder", "laplacian", "ilh", "cbe", "circulant",
@@ -49,3 +55,42 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_binary(self) -> bool:
         return self.kind in PUBLISHED and bool(self.method.module)
+
+
+def completed(given: Choice, count: int, dimension: int) -> Choice:
+    """With its defaults filled in, provided that it suits so many rows."""
+    kind, method = given.kind, PUBLISHED.get(given.kind, Method())
+    for flag, is_given, applies in [
+        ("--bits", given.bits, method.module and not method.bits),
+        ("--circulant", given.circulant, method.has_svms),
+        ("--labels", given.labels is not None, method.supervised),
+        ("--no-rescore", not given.rescore, kind in PUBLISHED),
+    ]:
+        if is_given and not applies:
+            raise BadInput(f"{flag} does not apply to {kind} codes.")
+    if kind != "exact" and dimension > MAX_CODED_DIMENSION:
+        raise BadInput(f"Codes take up to {MAX_CODED_DIMENSION} dimensions, not {dimension}.")
+    if kind not in PUBLISHED:
+        return given
+    if count < FEWEST_LEARNT_FROM:
+        raise BadInput(
+            f"{kind} codes are learnt from {FEWEST_LEARNT_FROM} items or more, not {count}."
+        )
+    if method.dimensions:
+        if dimension % method.dimensions:
+            raise BadInput(
+                f"{kind} needs a dimension that {method.dimensions} divides, not {dimension}."
+            )
+        return given
+    if dimension > method.bits > 0:
+        raise BadInput(
+            f"{kind} expands vectors to {method.bits} bits, and these have {dimension} dimensions."
+        )
+    if not method.bits and dimension < 8:
+        raise BadInput(f"{kind} needs vectors of 8 dimensions or more, not {dimension}.")
+    bits = method.bits or given.bits or min(_USUAL_BITS, dimension // 8 * 8)
+    if not method.bits and (bits % 8 or not 0 < bits <= dimension):
+        raise BadInput(
+            f"--bits must be a multiple of 8, up to the vectors' {dimension} dimensions."
+        )
+    return Choice(kind, bits, given.circulant or kind == "circulant", given.labels, given.rescore)

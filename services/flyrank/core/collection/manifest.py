@@ -50,6 +50,9 @@ class Layout:
     def catalogue(self) -> Path:
         return self.folder / "catalogue.sqlite"
 
+    def catalogue_address(self, mode: str) -> str:
+        return f"{self.catalogue.absolute().as_uri()}?mode={mode}"
+
     @property
     def concepts(self) -> Path:
         return self.folder / "concepts.sqlite"

@@ -30,6 +30,7 @@ class Label(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     vector: bytes | None = None
     picture: bytes | None = None
+    crops: bytes = b""  # the vectors of its random crops
 
     def __post_init__(self) -> None:
         if self.crop:

@@ -3,7 +3,7 @@
 import io
 import math
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image
 
@@ -11,6 +11,9 @@ from flyrank.core.media import colour
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.api import THUMBNAIL_SIDE, Crop
 
+T = TypeVar("T")
+
+_LONGEST = 3  # times its short side; a panorama gives the model its middle
 _TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,7 +40,16 @@ class Picture(NamedTuple):
         return self._turned(self.stored_size)
 
     def model_pixels(self, spec: ModelSpec) -> bytes:
-        return self.render((spec.image_size, spec.image_size), spec.resample).tobytes()
+        """RGB rows. A whole picture's follow two bytes that give their number."""
+        square = spec.image_size, spec.image_size
+        if spec.framing == "stretched":
+            return self.render(square, spec.resample).tobytes()
+        scaled = [side * spec.short_side / min(self.size) for side in self.size]
+        width, height = (min(round(side), _LONGEST * spec.short_side) for side in scaled)
+        size = (width, height) if spec.framing == "whole" else square
+        shares = min(size[0] / scaled[0], 1), min(size[1] / scaled[1], 1)
+        pixels = self.render(size, spec.resample, shares).tobytes()
+        return height.to_bytes(2) + pixels if spec.framing == "whole" else pixels
 
     def cropped(self, crop: Crop) -> "Picture":
         image, (left, top, right, bottom) = self._upright(self.image), crop
@@ -59,14 +71,19 @@ class Picture(NamedTuple):
         image.save(jpeg, "JPEG", quality=82)
         return jpeg.getvalue()
 
-    def render(self, size: tuple[int, int], resample: int) -> Image.Image:
-        """Upright, in sRGB."""
-        resized = self.image.resize(self._turned(size), resample)
+    def render(
+        self, size: tuple[int, int], resample: int, shares: tuple[float, float] = (1, 1)
+    ) -> Image.Image:
+        """Upright, in sRGB. It shows these shares of the width and the height, from the middle."""
+        (width, height), (across, down) = self.image.size, self._turned(shares)
+        left, top = width * (1 - across) / 2, height * (1 - down) / 2
+        box = left, top, width - left, height - top
+        resized = self.image.resize(self._turned(size), resample, box)
         return self._upright(colour.to_srgb(resized, self.profile))
 
     def _upright(self, image: Image.Image) -> Image.Image:
         turn = _TURNS.get(self.orientation)
         return image if turn is None else image.transpose(turn)
 
-    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+    def _turned(self, size: tuple[T, T]) -> tuple[T, T]:
         return (size[1], size[0]) if self.orientation in _SIDEWAYS else size

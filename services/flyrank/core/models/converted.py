@@ -5,7 +5,6 @@ import shutil
 import sys
 import warnings
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 from platformdirs import user_cache_path
@@ -68,10 +67,12 @@ def _convert(spec: ModelSpec, original: Path, target: Path, kernels: str) -> Non
     from flyrank.core.models.torch_tower import load_model, make_module
 
     model = load_model(spec, original)
-    for name in source.TOKENIZER:
+    kinds: list[TowerKind] = ["image", "text"] if spec.text_length else ["image"]
+    for name in source.TOKENIZER if spec.text_length else ():
         shutil.copyfile(original / name, target / name)
-    for kind in get_args(TowerKind):
-        if kernels == "openvino" or not packing.pack(model, spec, kind, target):
+    native = kernels != "openvino" and spec.architecture.startswith("siglip")
+    for kind in kinds:
+        if not (native and packing.pack(model, spec, kind, target)):
             openvino_tower.convert(make_module(model, spec, kind), spec, kind, target)
 
 

@@ -1,4 +1,4 @@
-"""A converted tower on the CPU."""
+"""A tower on the CPU."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,19 +21,21 @@ class CpuTower:
 
     device = "cpu"
 
-    def __init__(self, folder: Path, kind: TowerKind, batch: int) -> None:
+    def __init__(self, embed: Callable[[NDArray[Any]], Floats], batch: int) -> None:
         streams = min(cores(), batch)
-        self._embed: Callable[[NDArray[Any]], Floats]
+        self._map = ThreadPoolExecutor(streams).map if streams > 1 else map
+        self._embed, self.batch = embed, batch
+
+    @classmethod
+    def converted(cls, folder: Path, kind: TowerKind, batch: int) -> "CpuTower":
+        streams = min(cores(), batch)
         if (graph := folder / f"{kind}.xml").exists():
             from flyrank.core.models.openvino_tower import OpenVinoTower
 
-            self._embed = OpenVinoTower(graph, streams).embed
-        else:
-            from flyrank.core.models.native.siglip import load
+            return cls(OpenVinoTower(graph, streams).embed, batch)
+        from flyrank.core.models.native.siglip import load
 
-            self._embed = partial(load(folder, kind).embed, threads=1 if streams > 1 else cores())
-        self._map = ThreadPoolExecutor(streams).map if streams > 1 else map
-        self.batch = batch
+        return cls(partial(load(folder, kind).embed, threads=1 if streams > 1 else cores()), batch)
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> Iterator[Floats]:
         return map(unit, self._map(self._embed, inputs))

@@ -1,19 +1,23 @@
 """Finds a model's files, in a folder or on the hub. What is cached needs no network."""
 
 import hashlib
-import json
 import logging
-from contextlib import nullcontext
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
+from flyrank.core.models import networks
+from flyrank.core.models.networks import read_json
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.errors import BadInput, Unavailable
 
 DESCRIPTION = ("config.json", "preprocessor_config.json")
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
-WEIGHTS = "model.safetensors"
-EVERYTHING = (*DESCRIPTION, *TOKENIZER, WEIGHTS)
+_INDEX = "model.safetensors.index.json"
+# The last is all that OpenAI's CLIP has. torch reads only tensors from it, and runs no code.
+_WEIGHTS = ("model.safetensors", _INDEX, "pytorch_model.bin")
 
 log = logging.getLogger(__name__)
 
@@ -22,65 +26,74 @@ def describe(name: str) -> ModelSpec:
     """The spec of the model that a user names. Downloads no weights."""
     folder = Path(name).expanduser()
     if folder.is_dir():
-        if missing := [file for file in EVERYTHING if not (folder / file).is_file()]:
-            raise BadInput(f"The model in {folder} lacks {', '.join(missing)}.")
-        name, revision = str(folder.resolve()), _fingerprint(folder)
-    elif name.startswith(("/", ".", "~")):
+        return _describe_folder(folder)
+    if "+" in name or re.fullmatch(r"fisher\d*", name):
+        from flyrank.core.models.published import names
+
+        return names.describe(name, describe)
+    if name.startswith(("/", ".", "~")):
         raise BadInput(f"The model folder {name} does not exist.")
-    else:
-        folder = _from_hub(name, None, DESCRIPTION)
-        revision = folder.name
-    config, images = (read_json(folder / file) for file in DESCRIPTION)
-    if (kind := config.get("model_type")) != "siglip":
-        raise BadInput(f"The model {name} is of type {kind}, and flyrank runs SigLIP models.")
-    # A config leaves out whatever equals the architecture's default.
-    vision, text = config.get("vision_config", {}), config.get("text_config", {})
-    return ModelSpec(
-        id=name,
-        revision=revision,
-        dimension=vision.get("hidden_size", 768),
-        image_size=vision.get("image_size", 224),
-        resample=images.get("resample", 3),
-        mean=images.get("image_mean", [0.5] * 3),
-        deviation=images.get("image_std", [0.5] * 3),
-        text_length=text.get("max_position_embeddings", 64),
-    )
+    folder = _from_hub(name, None, DESCRIPTION)
+    return networks.describe(name, folder.name, *(folder / file for file in DESCRIPTION))
 
 
 def locate(spec: ModelSpec) -> Path:
-    """The folder that holds the whole model, downloaded first if need be."""
-    if not spec.is_local:
-        return _from_hub(spec.id, spec.revision, EVERYTHING)
-    if describe(spec.id).revision != spec.revision:
-        raise BadInput(f"The model in {spec.id} has changed since it made this collection.")
-    return Path(spec.id)
+    """The folder that holds a whole network, downloaded first if need be."""
+    if spec.is_local:
+        if describe(spec.id).revision != spec.revision:
+            raise BadInput(f"The model in {spec.id} has changed since it made this collection.")
+        return Path(spec.id)
+    folder = _from_hub(spec.id, spec.revision, _besides_weights(spec))
+    if not _weights_in(folder):
+        log.info("Downloading %s, once.", spec.id)
+    for file in _WEIGHTS:
+        with suppress(BadInput):  # it has another kind
+            if not _weights_in(folder):
+                _from_hub(spec.id, spec.revision, [file])
+    return _from_hub(spec.id, spec.revision, _weights_in(folder) or _WEIGHTS[:1])
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise BadInput(f"The model's file {path} is not valid JSON ({error}).") from error
+def _describe_folder(folder: Path) -> ModelSpec:
+    def require(files: Sequence[str]) -> None:
+        if missing := [file for file in files if not (folder / file).is_file()]:
+            raise BadInput(f"The model in {folder} lacks {', '.join(missing)}.")
 
-
-def _fingerprint(folder: Path) -> str:
+    require(DESCRIPTION)
+    name, described = str(folder.resolve()), [folder / file for file in DESCRIPTION]
+    files = _besides_weights(networks.describe(name, "", *described))
+    require(files := [*files, *(_weights_in(folder) or _WEIGHTS[:1])])
     digest = hashlib.sha256()
-    for name in EVERYTHING:
-        with (folder / name).open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:40]
+    for path in (folder / file for file in files):
+        status = path.stat()
+        digest.update(_digest(path, status.st_ino, status.st_size, status.st_ctime_ns))
+    return networks.describe(name, digest.hexdigest()[:40], *described)
 
 
-def _from_hub(name: str, revision: str | None, files: tuple[str, ...]) -> Path:
+def _besides_weights(spec: ModelSpec) -> list[str]:
+    return [*DESCRIPTION, *(TOKENIZER if spec.text_length else ())]
+
+
+def _weights_in(folder: Path) -> list[str]:
+    found = [file for file in _WEIGHTS if (folder / file).is_file()][:1]
+    if found == [_INDEX]:
+        found += sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
+    return found
+
+
+@cache
+def _digest(path: Path, *_stamp: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _from_hub(name: str, revision: str | None, files: Sequence[str]) -> Path:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
         for file in files:
             if not isinstance(path := try_to_load_from_cache(name, file, revision=revision), str):
-                if file == WEIGHTS:
-                    log.info("Downloading %s, once.", name)
-                with nullcontext() if file == WEIGHTS else disable_progress_bars():
+                with disable_progress_bars() if file.endswith(".json") else nullcontext():
                     path = hf_hub_download(name, file, revision=revision)
             folder = Path(path).parent
             revision = folder.name  # so that every file is of one commit

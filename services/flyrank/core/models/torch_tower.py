@@ -15,12 +15,23 @@ from flyrank_protocol.errors import BadInput, Unavailable
 
 
 class _Pooled(torch.nn.Module):
-    def __init__(self, tower: torch.nn.Module) -> None:
+    def __init__(self, tower: torch.nn.Module, projection: torch.nn.Module | None = None) -> None:
         super().__init__()
-        self.tower = tower
+        self.tower, self.projection = tower, projection or torch.nn.Flatten()
 
     def forward(self, inputs: torch.Tensor) -> Any:
-        return self.tower(inputs).pooler_output.float()
+        return self.projection(self.tower(inputs).pooler_output).float()
+
+
+def _at_fixed_size(model: Any, spec: ModelSpec) -> Any:
+    """On a square of all its positions, NaFlex's image tower is SigLIP's with other shapes."""
+    flexible = model.config.vision_config.to_dict()
+    config = transformers.SiglipVisionConfig(**flexible | {"image_size": spec.image_size})
+    weights, name = model.vision_model.state_dict(), "embeddings.patch_embedding.weight"
+    weights[name] = weights[name].unflatten(1, (config.patch_size, -1, 3)).permute(0, 3, 1, 2)
+    tower = transformers.SiglipVisionModel(config)
+    tower.load_state_dict(weights)
+    return tower.requires_grad_(False)
 
 
 class _Normalise(torch.nn.Module):
@@ -44,20 +55,25 @@ def load_model(spec: ModelSpec, folder: Path) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         model, report = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+            folder, dtype=torch.float32, weights_only=True, output_loading_info=True
         )
     except Exception as error:  # each layer below has its own kinds
         raise BadInput(f"The weights of {spec.id} cannot be read ({error}).") from error
     if missing := report["missing_keys"]:
         raise BadInput(f"The weights of {spec.id} lack {min(missing)}.")
+    if spec.architecture == "siglip2":
+        model.vision_model = _at_fixed_size(model, spec)
     return model.eval().requires_grad_(False)
 
 
 def make_module(model: Any, spec: ModelSpec, kind: TowerKind) -> torch.nn.Module:
     """One tower, from a batch of pictures as Pillow has them, or of tokens, to its vectors."""
     if kind == "text":
-        return _Pooled(model.text_model).eval()
-    return torch.nn.Sequential(_Normalise(spec), _Pooled(model.vision_model)).eval()
+        return _Pooled(model.text_model, getattr(model, "text_projection", None)).eval()
+    tower = _Pooled(
+        getattr(model, "vision_model", model), getattr(model, "visual_projection", None)
+    )
+    return torch.nn.Sequential(_Normalise(spec), tower).eval()
 
 
 class TorchTower:

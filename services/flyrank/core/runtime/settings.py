@@ -10,6 +10,10 @@ from flyrank_protocol.servers import DEFAULT_COLLECTION
 
 VERSION = "0.1.0"
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
+RESNET = "microsoft/resnet-50"
+PRESETS = {
+    "paper": {"model": f"{RESNET}+aug+pca128", "trainer": "paper", "crops": 8, "negatives": "web"}
+}
 
 
 def _setting(default: Any, description: str, **option: Any) -> Any:
@@ -24,8 +28,9 @@ def variable(name: str) -> str:
 class Settings:
     collection: Path = _setting(DEFAULT_COLLECTION, "The folder that holds the index.")
     model: str | None = _setting(
-        None, f"A SigLIP model's hub id or folder. A new collection uses {DEFAULT_MODEL}."
+        None, f"A model's hub id or folder. A new collection uses {DEFAULT_MODEL}."
     )
+    preset: Literal["paper"] | None = _setting(None, "The paper's model, trainer and examples.")
     device: str = _setting("auto", "auto, cpu, cuda or cuda:N.")
     threads: int | None = _setting(None, "The most CPU cores to use, in all.", min=1)
     gpu_memory: float | None = _setting(None, "The most GPU memory to use in all, in GB.", min=0)
@@ -33,6 +38,9 @@ class Settings:
     port: int = _setting(8750, "The port to listen on; 0 picks a free one.", min=0, max=65535)
     tcp_port: int = _setting(0, "The port for MessagePack; 0 picks a free one.", min=0, max=65535)
     trainer: Literal["anchored", "paper"] = _setting("anchored", "How examples are learnt.")
+    crops: int = _setting(0, "Random crops to learn from, of each picture given.", min=0, max=32)
+    negatives: str = _setting("collection", "The pool of negatives: collection, web or a folder.")
+    pool_images: int = _setting(16_000, "How many --negatives web asks for.", min=1, max=16_000)
     provider: Literal["commons", "openverse", "searxng", "folder"] = _setting(
         "commons", "Where web examples come from."
     )
@@ -74,6 +82,10 @@ class Settings:
     @property
     def example_folder(self) -> Path:
         return Path(self.provider_url or "").expanduser().absolute()
+
+    @property
+    def negative_folder(self) -> Path:
+        return Path(self.negatives).expanduser().absolute()
 
     def check_provider(self) -> None:
         """For whoever starts a server."""

@@ -6,17 +6,14 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
 from flyrank.core import files
-from flyrank.core.media.formats import MEDIA_SUFFIXES, VIDEO_SUFFIXES
+from flyrank.core.media.folders import pictures_in, visible
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.providers.base import Found, Listing
 from flyrank_protocol.api import Credit
 from flyrank_protocol.errors import Unusable
-
-_PHOTO_SUFFIXES = tuple(set(MEDIA_SUFFIXES) - set(VIDEO_SUFFIXES))
 
 
 class Folder:
@@ -33,13 +30,13 @@ class Folder:
 
     def _list(self, label: str) -> list[Found]:
         """The text is only ever compared with names, and never becomes a path."""
-        folders = {each: _label(each.name) for each in _visible(self._root) if each.is_dir()}
+        folders = {each: _label(each.name) for each in visible(self._root) if each.is_dir()}
         if not (chosen := [folder for folder, name in folders.items() if name == label]):
             close = difflib.get_close_matches(label, set(folders.values()))
             offer = f", but it has {' and '.join(map(repr, close))}" if close else ""
             raise Unusable(f"it has no subfolder of that name{offer}", cause="empty")
-        found = [*itertools.islice(itertools.chain(*map(_pictures, chosen)), self._wanted)]
-        if not found:
+        paths = itertools.islice(itertools.chain(*map(pictures_in, chosen)), self._wanted)
+        if not (found := [*map(_found, paths)]):
             raise Unusable("that subfolder holds no pictures", cause="empty")
         return found
 
@@ -49,16 +46,8 @@ def _label(name: str) -> str:
     return " ".join(re.sub(r"[-_]", " ", text.casefold()).split())
 
 
-def _visible(folder: Path) -> list[Path]:
-    """Not the hidden files, nor the thumbnails that a NAS keeps in @eaDir."""
-    return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "@")))
-
-
-def _pictures(folder: Path) -> Iterator[Found]:
-    for path in _visible(folder):
-        if path.is_dir() and not path.is_symlink():
-            yield from _pictures(path)
-        elif bytes(path).lower().endswith(_PHOTO_SUFFIXES) and path.is_file():
-            status, title = path.stat(), files.readable(os.fsencode(path.name))
-            file = bytes(path), status.st_size, status.st_mtime_ns
-            yield Found(path.as_uri(), title, Credit(), file=file)
+def _found(path: Path) -> Found:
+    status, title = path.stat(), files.readable(os.fsencode(path.name))
+    return Found(
+        path.as_uri(), title, Credit(), file=(bytes(path), status.st_size, status.st_mtime_ns)
+    )

@@ -50,7 +50,8 @@ def _schema(rows: Rows, catalogue: Catalogue) -> Any:
         fields.append(pa.field(tables.OWN * clashes + name, arrow_type, metadata=stated))
     fields.append(pa.field(tables.VECTOR, pa.list_(pa.float16(), rows.manifest.dimension)))
     model = rows.manifest.model
-    return pa.schema(fields, {tables.MODEL: msgspec.json.encode(model)} if model else None)
+    named = model and not model.is_fitted_to_photos  # no other collection would have what it fitted
+    return pa.schema(fields, {tables.MODEL: msgspec.json.encode(model)} if named else None)
 
 
 def _copies(catalogue: Catalogue, items: list[int]) -> dict[int, list[bytes]]:

@@ -67,8 +67,10 @@ class Coded:
             yield self._coder.encode((vectors[start : start + _CHUNK] - self._mean) / self._scale)
 
     def hold(self, layout: Layout, codes: Codes, device: str) -> None:
-        self.codes = map_file(layout.codes(codes), np.uint8, (codes.rows, codes.row_bytes))
-        self.device = self._coder.hold(self.codes, device)
+        self.take(map_file(layout.codes(codes), np.uint8, (codes.rows, codes.row_bytes)), device)
+
+    def take(self, codes: Bytes, device: str = "cpu") -> None:
+        self.codes, self.device = codes, self._coder.hold(codes, device)
 
     def shortlist(
         self, weights: Floats, wanted: Mask | None, count: int

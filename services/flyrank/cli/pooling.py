@@ -1,0 +1,36 @@
+"""Fills the fixed pool that `--negatives` names."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+
+from flyrank import gathering
+from flyrank.cli.indexing import take_in
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.manifest import Layout
+from flyrank.core.collection.pool import follow_pool, pool_folder
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer import storage
+from flyrank.indexer.survey import Request, survey
+from flyrank_protocol.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+
+def fill_pool(settings: Settings) -> None:
+    """Only what is new is embedded, so it can be interrupted."""
+    if (folder := pool_folder(settings)) and folder != settings.negative_folder:
+        if not (spec := Layout(settings.collection).read_manifest().model):
+            raise BadInput("The collection has no model, so --negatives must be a collection too.")
+        request = Request.of(
+            [gathering.negatives(settings, folder.with_suffix(".web"))], None, None
+        )
+        request.check(None, folder)
+        fitted = settings.collection / spec.fitted_file
+        kept = fitted.read_bytes() if spec.is_fitted_to_photos else b""
+        storage.create(folder, spec, spec.dimension, kept)
+        with closing(Catalogue(Layout(folder))) as catalogue:
+            if not (found := survey(catalogue, request)).is_idle:
+                log.info("Embedding the pool of negatives, once.")
+                take_in(replace(settings, collection=folder), spec, request, found)
+    follow_pool(settings)

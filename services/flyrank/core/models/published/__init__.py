@@ -1,0 +1,1 @@
+"""The paper's representations. The default model imports none of this."""

@@ -1,0 +1,1 @@
+"""`flyrank eval`: the experiments of the paper and the slides, on any labelled set."""
