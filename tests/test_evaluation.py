@@ -179,10 +179,8 @@ def test_stored_vectors_give_the_learning_table_and_the_slides_claims(tmp_path):
     text = unit(centres + 0.3 * np.random.default_rng(0).standard_normal((4, 32)))
     arrays = {"labels": np.where(member, 1, -1), "train": np.arange(700) < 400, "text": text}
     np.savez(tmp_path / "set.npz", vectors=vectors, words=["a|b", "$x_$", "c", "d"], **arrays)
-    assert (
-        "`live` is left out"
-        in evaluate(tmp_path / "set.npz", output := tmp_path / "out", "-k", 20).stderr
-    )
+    output = tmp_path / "out"
+    assert "`live` is left out" in evaluate(tmp_path / "set.npz", output, "-k", 20).stderr
 
     rows = {row[""]: row for row in table(output, "learning")}
     assert len(rows) == 5

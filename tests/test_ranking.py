@@ -46,7 +46,7 @@ def projected(codec, weights):
 
 def best_exactly(vectors, weights, limit, excluded=NOTHING):
     bits = np.frombuffer(vectors.astype(np.float16).tobytes(), np.uint16).reshape(vectors.shape)
-    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, 2, -np.inf))
+    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, (2, True), -np.inf))
 
 
 @given(

@@ -193,6 +193,7 @@ class Ranking(Struct, frozen=True, omit_defaults=True):
     error: Problem | None = None
     concept: str | None = None
     matches: Matches | None = None  # only if the results are the matches
+    coverage: float | None = None  # the share of the collection, only while a shard is missing
 
 
 class Page(Struct, frozen=True, omit_defaults=True):

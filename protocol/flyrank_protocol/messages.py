@@ -42,6 +42,7 @@ class Fetch(Job, frozen=True, kw_only=True):
 
     crop: Crop | None = None
     keep: bool = False  # a JPEG of it is wanted too
+    featurizer: str = "featurizer"  # the one that is to get them
 
 
 class Download(Fetch, frozen=True):
@@ -65,6 +66,7 @@ class MakeClip(Job, frozen=True):
 class EmbedPixels(Job, frozen=True):
     pixels: bytes  # RGB rows, at the model's size
     jpeg: bytes | None = None
+    featurizer: str = "featurizer"
 
 
 class EmbedText(Job, frozen=True):
@@ -108,12 +110,15 @@ class Made(Job, frozen=True):
 
 
 class Selected(Job, frozen=True):
+    """Its scores lack the bias, whose rounding would make ties that shards must merge alike."""
+
     items: bytes
     scores: bytes
     weights: bytes
     bias: float
     generation: int
     total: int  # of the items that were ranked
+    shares: dict[str, float]  # of the collection, by the ranker that it is from
     sampled_items: bytes = b""
     sampled_scores: bytes = b""
 

@@ -65,7 +65,7 @@ def serve(
 
 @app.command()
 @with_settings(
-    "collection", "model", "preset", "device", "threads", "gpu_memory", *INDEXING, *FINDING
+    "collection", "model", "preset", "device", "threads", "gpu_memory", "ray", *INDEXING, *FINDING
 )
 def index(
     settings: Settings,
@@ -231,12 +231,13 @@ app.command()(load_command.load)
 def run(
     settings: Settings,
     service: Annotated[
-        str, Argument(help="gateway, fetcher-N, featurizer, trainer, ranker or indexer.")
+        str, Argument(help="gateway, fetcher-N, featurizer[-N], trainer, ranker[-N] or indexer.")
     ],
     folders: Folders = None,
     exclude: Exclude = None,
     include: Include = None,
     listener: Annotated[list[int] | None, Option(hidden=True)] = None,
+    relay: Annotated[str | None, Option(hidden=True)] = None,
     private: Annotated[bool, Option("--private", hidden=True)] = False,
 ) -> None:
     """Run one process of the pipeline, for a supervisor of your own."""
@@ -245,7 +246,8 @@ def run(
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from flyrank.cli import running
 
-    running.run(settings, service, Request.of(folders, exclude, include), listener, private=private)
+    request = Request.of(folders, exclude, include)
+    running.run(settings, service, request, listener, relay, private=private)
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """`flyrank index` and `flyrank forget`. A scan that finds nothing to do loads nothing heavy."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
@@ -73,19 +73,27 @@ def take_in(
 ) -> tuple[Survey, Summary]:
     from flyrank.cli.progress import show_progress
     from flyrank.core.models import towers
-    from flyrank.indexer.embedder import LocalEmbedder
+    from flyrank.indexer.embedder import Embedder, LocalEmbedder
     from flyrank.indexer.indexing import Intake
     from flyrank.indexer.writer import open_writer
 
-    device = take_device(settings, None)
-    if found.to_read:
-        towers.prepare(spec, device)
-    with open_writer(settings.collection) as writer, show_progress("files") as report:
+    with ExitStack() as stack:
+        embedder: Embedder
+        if settings.ray and found.to_read:
+            from flyrank.core.runtime.cluster import joined
+            from flyrank.indexer.on_ray import RayEmbedder
+
+            embedder = RayEmbedder(stack.enter_context(joined(settings.ray)), settings)
+        else:
+            embedder = LocalEmbedder(spec, device := take_device(settings, None), settings)
+            if found.to_read:
+                towers.prepare(spec, device)
+        writer = stack.enter_context(open_writer(settings.collection))
+        report = stack.enter_context(show_progress("files"))
         if found.commits != writer.catalogue.commits():
             found = survey(writer.catalogue, request)
-        intake = Intake(writer, LocalEmbedder(spec, device, settings))
+        intake = Intake(writer, embedder)
         intake.take(found)
-        with closing(intake.run()) as steps:
-            for progress in steps:
-                report(progress)
+        for progress in stack.enter_context(closing(intake.run())):
+            report(progress)
     return found, intake.summary

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import math
+import signal
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
@@ -18,7 +19,7 @@ from flyrank.cli import serving
 from flyrank.cli.load_command import Crowd, Pace, Stage, Work
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.terminal import warn
-from flyrank.cli.wiring import refusal_note, short_temporary_folder
+from flyrank.cli.wiring import cause_of_death, short_temporary_folder
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime import capacity, children
 from flyrank.core.runtime.settings import Settings
@@ -99,7 +100,8 @@ async def _worker(settings: Settings, name: str, work: Work) -> AsyncIterator[Ta
     if not (rows := Follower(settings.collection).latest()).count and work == "item":
         raise BadInput("The collection is empty, so there is nothing to search.")
     with tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus:
-        own = replace(settings, bus=Path(bus), allow_host=["127.0.0.1"], fetchers=1)
+        own = replace(settings, bus=Path(bus), allow_host=["127.0.0.1"])
+        own = replace(own, fetchers=1, featurizers=1, shards=1)
         async with stages.stand_in(name, work, Path(bus), rows) as stage:
             child = children.spawn("flyrank", ["run", name], own.as_environment())
             try:
@@ -109,9 +111,8 @@ async def _worker(settings: Settings, name: str, work: Work) -> AsyncIterator[Ta
                     if stage.ready.is_set() or child.poll() is not None:
                         break
                 if not stage.ready.is_set():
-                    note = refusal_note(Path(bus), name)
-                    cause = f": {note.read_text().rstrip('.')}" if note.exists() else ""
-                    raise Unavailable(f"The {name} could not start{cause}.")
+                    cause = cause_of_death(Path(bus), name, child.poll() or -signal.SIGALRM)
+                    raise Unavailable(f"The {name} could not start: {cause}.")
                 yield stage
             finally:
                 children.end(child)

@@ -18,7 +18,7 @@ FINDING = "provider", "provider_url", "contact", "allow_host", "negatives", "poo
 SERVING = tuple(name for name in ALL if name not in ("bus", "peer"))
 _ONLY_SERVING = (
     *("host", "port", "tcp_port", "idle_seconds", "rescan_seconds", "thumbnail_megabytes"),
-    *("stuck_seconds", "log_format", "log_level"),
+    *("stuck_seconds", "log_format", "log_level", "ray"),
 )
 QUERYING = tuple(name for name in SERVING if name not in (*_ONLY_SERVING, *INDEXING))
 

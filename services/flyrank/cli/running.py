@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flyrank.cli import wiring
-from flyrank.cli.supervisor import REFUSED
 from flyrank.core import files
 from flyrank.core.runtime import children, logs
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, run_worker
 from flyrank.indexer.survey import Request
 from flyrank_protocol.errors import BadInput, FlyrankError
-from flyrank_protocol.sockets import Bus
+from flyrank_protocol.sockets import Bus, role_of
 
 
 def run(
@@ -25,6 +24,7 @@ def run(
     service: str,
     request: Request,
     listeners: list[int] | None,
+    relay: str | None,
     *,
     private: bool,
 ) -> None:
@@ -42,7 +42,8 @@ def run(
         with files.lock(folder / f"{name}.lock", already_running):
             # A command in a container has its peers in the environment, and its own are not those.
             network = None if supervised else wiring.network(settings)
-            bus, pulse = Bus(network or folder, name), wiring.pulse(settings, name)
+            place = wiring.relayed(settings, relay) if relay else network or folder
+            bus, pulse = Bus(place, name, settings.named("ranker")), wiring.pulse(settings, name)
             if name == "gateway":
                 home = folder if private else settings.collection
                 _run_gateway(settings, bus, listeners, home, pulse)
@@ -53,12 +54,14 @@ def run(
             raise
         with suppress(OSError):  # the supervisor may be gone, and its folder with it
             wiring.refusal_note(folder, name).write_text(str(error))
-        os._exit(REFUSED)
+        os._exit(wiring.REFUSED)
 
 
 def _check_collection(settings: Settings, name: str, request: Request) -> None:
     from flyrank.indexer import matching
 
+    if (role := role_of(name)) in ("featurizer", "ranker") and name not in settings.workers:
+        raise BadInput(f"With these settings, there is only {', '.join(settings.named(role))}.")
     if name == "indexer":
         matching.open_for_request(settings, request)
     else:
@@ -82,11 +85,11 @@ def _run_gateway(
 
 def _build(name: str, settings: Settings, send: Send, request: Request) -> Service[Any]:
     """Each process imports only its own libraries."""
-    match name:
+    match role_of(name):
         case "featurizer":
             from flyrank.featurizer.service import Featurizer
 
-            return Featurizer(settings, send)
+            return Featurizer(settings, send, name)
         case "trainer":
             from flyrank.trainer.service import Trainer
 
@@ -94,7 +97,7 @@ def _build(name: str, settings: Settings, send: Send, request: Request) -> Servi
         case "ranker":
             from flyrank.ranker.service import Ranker
 
-            return Ranker(settings, send)
+            return Ranker(settings, send, name)
         case "indexer":
             from flyrank.indexer.service import Indexer
 

@@ -9,19 +9,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from flyrank.cli.wiring import refusal_note, short_temporary_folder
-from flyrank.core.runtime import children
+from flyrank.cli.wiring import REFUSED, cause_of_death, short_temporary_folder
+from flyrank.core.runtime import capacity, children
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Announcement
 from flyrank_protocol.errors import Unavailable
 from flyrank_protocol.servers import find_server
 
-REFUSED = 78  # a child's exit code for a fault that it has explained, and that is no bug
+if TYPE_CHECKING:
+    from flyrank.cli.placing import Placed
 
 _POLL_SECONDS = 0.05
 _STEADY_SECONDS = 10  # a process that lived this long is replaced at once
@@ -51,7 +53,10 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, plan: dict[str, _Child], home: Path) -> None:
+    def __init__(
+        self, settings: Settings, plan: dict[str, _Child], home: Path, placed: "Placed | None"
+    ) -> None:
+        self._placed = placed
         self._settings = settings
         self._children = plan
         self._home = home
@@ -65,6 +70,8 @@ class Supervisor:
 
     def tend(self) -> None:
         """One round of looking after the children, and a short rest."""
+        if self._placed:
+            self._placed.check()
         for name, child in self._children.items():
             if child.process and (code := child.process.poll()) is not None:
                 self._bury(name, child, code)
@@ -73,6 +80,7 @@ class Supervisor:
             if child.process is None and time.monotonic() >= child.since:
                 arguments = ["run", name, *child.arguments]
                 environment = self._settings.as_environment()
+                environment |= capacity.divided(name, self._settings.count_of(name))
                 child.process = children.spawn("flyrank", arguments, environment, child.descriptors)
                 child.since = child.seen_running = time.monotonic()
         time.sleep(_POLL_SECONDS)
@@ -92,10 +100,7 @@ class Supervisor:
         children.end(child.process)
         early = time.monotonic() - child.since < _STEADY_SECONDS or not self._ready
         child.process, child.early_deaths = None, child.early_deaths + 1 if early else 0
-        hangs = {-signal.SIGSTOP: "frozen", -signal.SIGALRM: "stuck for --stuck-seconds"}
-        cause = hangs.get(code, f"signal {-code}" if code < 0 else f"exit code {code}")
-        if code == REFUSED and (note := refusal_note(self._settings.bus, name)).exists():
-            cause = note.read_text().rstrip(".")
+        cause = cause_of_death(self._settings.bus, name, code)
         if not self._ready and (code == REFUSED or child.early_deaths == _MOST_FALSE_STARTS):
             raise Unavailable(f"The {name} could not start: {cause}.")
         log.warning("The %s died (%s), and is being restarted.", name, cause)
@@ -107,21 +112,34 @@ def supervise(
     settings: Settings, listeners: list[socket.socket], request: Request | None
 ) -> Iterator[Supervisor]:
     """With no request, a private server: no indexer, and no trace in the collection."""
-    with tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus:
+    with (
+        _on_any_cluster(settings) as placed,
+        tempfile.TemporaryDirectory(prefix="flyrank-", dir=short_temporary_folder()) as bus,
+    ):
+        relay = placed.arguments if placed else []
         # The listeners are held here, so that a new gateway has the same ports and loses no client.
         descriptors = tuple(each.fileno() for each in listeners)
-        gateway = _Child([f"--listener={each}" for each in descriptors], descriptors)
-        plan = {name: _Child([]) for name in settings.workers} | {"gateway": gateway}
+        gateway = _Child([*relay, *(f"--listener={each}" for each in descriptors)], descriptors)
+        plan = {name: _Child([]) for name in settings.workers if not placed} | {"gateway": gateway}
         if request is None:
             gateway.arguments.append("--private")
         else:
-            plan["indexer"] = _Child(_as_arguments(request))
+            plan["indexer"] = _Child([*relay, *_as_arguments(request)])
         home = Path(bus) if request is None else settings.collection
-        supervisor = Supervisor(replace(settings, bus=Path(bus)), plan, home)
+        supervisor = Supervisor(replace(settings, bus=Path(bus)), plan, home, placed)
         try:
             yield supervisor
         finally:
             supervisor.stop()
+
+
+def _on_any_cluster(settings: Settings) -> AbstractContextManager["Placed | None"]:
+    """The gateway and the indexer stay here, since they open SQLite."""
+    if not settings.ray:
+        return nullcontext()
+    from flyrank.cli.placing import place
+
+    return place(settings)
 
 
 def _as_arguments(request: Request) -> list[str]:

@@ -15,22 +15,24 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import zmq
+from msgspec import json
 
 from flyrank.core import files
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.errors import BadInput, Unavailable
 from flyrank_protocol.servers import find_server
-from flyrank_protocol.sockets import Network
+from flyrank_protocol.sockets import Network, Ports, Relayed
 
-_SERVICE = r"gateway|fetcher-[1-9][0-9]*|featurizer|trainer|ranker|indexer"
+_SERVICE = r"gateway|(?:fetcher|featurizer|ranker)-[1-9][0-9]*|featurizer|trainer|ranker|indexer"
+REFUSED = 78  # a child's exit code for a fault that it has explained, and that is no bug
 
 
 def service_name(given: str) -> str:
     if not re.fullmatch(_SERVICE, name := "fetcher-1" if given == "fetcher" else given):
         raise BadInput(
             f"There is no service {given!r}: "
-            "choose gateway, fetcher-N, featurizer, trainer, ranker or indexer."
+            "choose gateway, fetcher-N, featurizer[-N], trainer, ranker[-N] or indexer."
         )
     return name
 
@@ -92,8 +94,22 @@ def refusal_note(bus: Path, name: str) -> Path:
     return bus / f"{name}.refusal"
 
 
+def cause_of_death(bus: Path, name: str, code: int) -> str:
+    if code == REFUSED and (note := refusal_note(bus, name)).exists():
+        return note.read_text().rstrip(".")
+    hangs = {-signal.SIGSTOP: "frozen", -signal.SIGALRM: "stuck for --stuck-seconds"}
+    return hangs.get(code, f"signal {-code}" if code < 0 else f"exit code {code}")
+
+
+def has_worked(bus: Path, name: str) -> bool:
+    return (sign := bus / f"{name}.pulse").exists() and bool(sign.stat().st_mtime)
+
+
+def relayed(settings: Settings, described: str) -> Relayed:
+    return Relayed(*json.decode(described, type=tuple[str, Ports]), bus_secret(settings))
+
+
 def network(settings: Settings) -> Network | None:
-    """The key lies in the collection, which every process can read and nobody else."""
     if not settings.peer:
         return None
     addresses = {}
@@ -104,11 +120,16 @@ def network(settings: Settings) -> Network | None:
         addresses[found[1]] = found[2], int(found[3])
     if missing := [name for name in ("gateway", *settings.workers) if name not in addresses]:
         raise BadInput(f"No --peer gives the address of the {missing[0]}.")
+    return Network(addresses, bus_secret(settings))
+
+
+def bus_secret(settings: Settings) -> bytes:
+    """It lies in the collection, which every process can read and nobody else."""
     if not (path := Layout(settings.collection).bus_key).exists():
         files.create_once(path, zmq.curve_keypair()[1])
     if len(secret := path.read_bytes()) != 40:
         raise BadInput(f"{path} holds no key: delete it, and restart every process.")
-    return Network(addresses, secret)
+    return secret
 
 
 def pulse(settings: Settings, name: str) -> Callable[[], None]:

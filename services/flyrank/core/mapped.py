@@ -18,11 +18,13 @@ from flyrank.core.runtime.capacity import spare_bytes
 _HEADROOM = 2**26
 _PASS_SECONDS = 30
 _SLICE = 2**26
+_SURELY_FITS = 2**31  # or at least it is not worth asking, at every click
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
 _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class _Map:
@@ -62,6 +64,20 @@ def map_file(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[An
             found = _Map(file.fileno(), size + size // 2 + _HEADROOM)
             _maps[status.st_dev, status.st_ino] = found
     return np.asarray(found)[:size].view(dtype).reshape(shape)
+
+
+def fits_in_memory(size: int) -> bool:
+    """Beside all else that the machine should cache."""
+    return size < _SURELY_FITS or size < spare_bytes() // 2
+
+
+def take(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+    """`array[rows]`, without the read-ahead that a page fault for each would set off."""
+    if len(rows) and not fits_in_memory(array.nbytes):
+        for start in (array.ctypes.data + array.strides[0] * rows).tolist():
+            spare = start % mmap.PAGESIZE
+            _libc.madvise(start - spare, spare + array.strides[0], mmap.MADV_WILLNEED)
+    return np.asarray(array[rows])
 
 
 class Resident:

@@ -13,12 +13,12 @@ Embed = EmbedText | EmbedPixels
 
 
 class Featurizer(Service[Embed]):
-    def __init__(self, settings: Settings, send: Send) -> None:
+    def __init__(self, settings: Settings, send: Send, name: str) -> None:
         self._send, self._crops = send, settings.crops
         if not (spec := Layout(settings.collection).read_manifest().model):
             return  # the gateway refuses text and images for such a collection
         self.accepts, self._spec = (EmbedPixels,), spec
-        place = take_device(settings, "featurizer"), settings.collection
+        place = take_device(settings, name), settings.collection
         if spec.text_length:
             self.accepts += (EmbedText,)
             self._tokenizer = Tokenizer(towers.prepare(spec, place[0]), spec.text_length)

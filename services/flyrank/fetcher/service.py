@@ -46,6 +46,7 @@ class Fetcher(Service[Work]):
         self._send = send
         self._spec = Layout(settings.collection).read_manifest().model
         self._decoders = ThreadPoolExecutor(max(cores() // settings.fetchers, 2))
+        self._featurizers = settings.named("featurizer")
         self._decode_seconds = settings.decode_seconds
         self._decoding: dict[int, tuple[float, str]] = {}  # since when and for whom, by thread
         self._loop = asyncio.new_event_loop()
@@ -62,6 +63,8 @@ class Fetcher(Service[Work]):
             return "its path is no path"
         if isinstance(job, Fetch) and not (self._spec and has_area(job.crop)):
             return "it needs a model, and a crop with some area"
+        if isinstance(job, Fetch) and job.featurizer not in self._featurizers:
+            return "it names no featurizer that there is"
         return None
 
     def tick(self) -> None:
@@ -120,7 +123,7 @@ class Fetcher(Service[Work]):
             picture = pictures.example(image, job.crop, self._spec)
             pixels = picture.model_pixels(self._spec)
             jpeg = picture.jpeg(_KEPT_SIDE) if job.keep else None
-        self._send(EmbedPixels(pixels, jpeg, **job.envelope()))
+        self._send(EmbedPixels(pixels, jpeg, job.featurizer, **job.envelope()))
 
     def _make(self, job: MakePicture | MakeClip) -> None:
         with timed("clip" if isinstance(job, MakeClip) else "thumbnail", job):

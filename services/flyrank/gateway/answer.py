@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats, Integers, floats, integers, unpack_bits
+from flyrank.core.mapped import take
 from flyrank.gateway import cutoff
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.inputs import Marks
@@ -113,7 +114,7 @@ class Answer:
         found = rows.find(known.items)[: _CANDIDATES * count]
         if not len(found):
             return []
-        vectors = rows.vectors[found].astype(np.float32)
+        vectors = take(rows.vectors, found).astype(np.float32)
         labelled = self._matrix(lesson.positives + lesson.negatives)
         chosen = varied(vectors, labelled, count, rows.duplicate_cosine)
         return self._library.results(rows.items[found[chosen]], self.ranked.score(vectors[chosen]))
@@ -133,7 +134,7 @@ class Answer:
         found = rows.find(items)
         if within is not None:
             found = found[unpack_bits(within, rows.last_item + 1)[rows.items[found]]]
-        scores = self.ranked.score(rows.vectors[found].astype(np.float32))
+        scores = self.ranked.score(take(rows.vectors, found).astype(np.float32))
         return Scored(rows.items[found], scores).best_first()
 
     async def _by_date(self, found: Scored, order: api.Order) -> Scored:

@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from typing import TypeVar
 
 from msgspec import UNSET
@@ -27,7 +27,7 @@ from flyrank_protocol.errors import (
     Unavailable,
     from_code,
 )
-from flyrank_protocol.messages import Select, Selected, Train
+from flyrank_protocol.messages import Select, Train
 
 T = TypeVar("T")
 
@@ -55,6 +55,7 @@ class LiveQuery:
         self._running: list[asyncio.Task[None] | asyncio.TimerHandle] = []
         self._answer: Answer | None = None
         self._paged = False
+        self._overdue: FlyrankError | None = None  # a shard has stayed away for long
         self._claim = Claim(backend.room)
 
     async def open(self, query: api.Query) -> None:
@@ -141,6 +142,8 @@ class LiveQuery:
                 raise from_code(self.ranking.error.code, self.ranking.error.message)
             if self.ranking and self.ranking.settled:
                 return self.ranking
+            if self._overdue:
+                raise Unavailable(str(self._overdue))
             await self._news.wait()
 
     async def answer(self, revision: int | None, *, paging: bool = False) -> Answer:
@@ -166,6 +169,7 @@ class LiveQuery:
     def _next_revision(self, started: float) -> None:
         self._stop()
         self.revision, self.ranking, self._paged = self.revision + 1, None, False
+        self._overdue = None
         query, sources, *_ = self.teaching.told
         self.inputs.change(query, sources)
         self._claim.hold(self.teaching.size())
@@ -187,6 +191,10 @@ class LiveQuery:
             try:
                 await self._rank(started, milestones)
             except FlyrankError as error:
+                if self.ranking and self.ranking.coverage is not None and error.cause == "timeout":
+                    self._overdue = error.bare()  # readers keep the part, and the rest may yet come
+                    self._announce()
+                    continue
                 if not (self.ranking and self.ranking.error):
                     metrics.FAILED_QUERIES.labels(error.code).inc()
                     self._log("failed", reason=error.code)
@@ -219,10 +227,20 @@ class LiveQuery:
         if not progress.lesson:
             return
         lesson = replace(progress.lesson, within=told.scope.bits if told.scope else None)
-        answer = Answer(self._backend, await self._ranked(lesson), progress.marks, told.query)
-        results, matches = await answer.results(0, told.query.k), None
-        if View.of(told.query).show == "matches":
+        async with aclosing(self._ranked(lesson, progress)) as rankings:
+            async for ranked in rankings:
+                answer = Answer(self._backend, ranked, progress.marks, told.query)
+                await self._show(answer, progress, started, milestones)
+
+    async def _show(
+        self, answer: Answer, progress: Progress, started: float, milestones: dict[str, float]
+    ) -> None:
+        results, matches = await answer.results(0, answer.query.k), None
+        if View.of(answer.query).show == "matches":
             matches = await answer.matches(await self.teaching.seen())
+        if (coverage := answer.ranked.coverage) is not None:
+            note = f"A shard is not answering, so this covers {coverage:.0%} of the collection."
+            progress = progress._replace(complete=False, notes=[*progress.notes, note])
         for stage in ("first_result", "settled")[: 1 + progress.complete]:
             if stage not in milestones:
                 milestones[stage] = time.perf_counter() - started
@@ -232,19 +250,24 @@ class LiveQuery:
                     self._log(stage, seconds=round(milestones[stage], 4), used=used, failed=failed)
         if not self._paged:
             self._answer = answer
-            self._publish(progress, results, matches, milestones)
+            self._publish(progress, results, matches, milestones, coverage)
 
-    async def _ranked(self, lesson: Train) -> Ranked:
+    async def _ranked(self, lesson: Train, progress: Progress) -> AsyncGenerator[Ranked]:
         job: Train | Select = lesson
-        if self._answer and not self._outdated():
+        if self._answer and self._answer.ranked.coverage is None and not self._outdated():
             if (before := self._answer.ranked).lesson == lesson:
-                return before
+                yield before
+                return
             if replace(before.lesson, within=lesson.within, limit=lesson.limit) == lesson:
                 top = before.top  # the same weights
                 job = Select(top.weights, top.bias, lesson.excluded, lesson.limit, lesson.within)
-        selected = await self._backend.workers.ask(job, Selected)
-        self.inputs.seconds.update(selected.seconds)
-        return Ranked(self._backend.workers, lesson, selected)
+        workers, counted = self._backend.workers, False
+        answers = workers.rank(job, lambda: self.inputs.progress().lesson == progress.lesson)
+        async with aclosing(answers):
+            async for selected in answers:
+                self.inputs.seconds.update({} if counted else selected.seconds)
+                counted = True
+                yield Ranked(workers, lesson, selected)
 
     def _outdated(self) -> bool:
         if not self._answer or self._paged:
@@ -258,7 +281,9 @@ class LiveQuery:
         results: list[api.Result],
         matches: api.Matches | None,
         milestones: dict[str, float],
+        coverage: float | None = None,
     ) -> None:
+        self._overdue = self._overdue if coverage is not None else None
         seconds = {**self.inputs.seconds, **milestones}
         before, self.ranking = (
             self.ranking,
@@ -273,6 +298,7 @@ class LiveQuery:
                 error=api.Problem.of(progress.error) if progress.error else None,
                 concept=self.teaching.keeper.concept,
                 matches=matches,
+                coverage=coverage,
             ),
         )
         if before == self.ranking:

@@ -19,8 +19,11 @@ class Scored(NamedTuple):
     scores: Floats
 
     @classmethod
-    def of(cls, items: bytes, scores: bytes) -> "Scored":
-        return cls(integers(items), floats(scores))
+    def of(cls, found: Selected, *, sampled: bool = False) -> "Scored":
+        items, scores = (
+            (found.sampled_items, found.sampled_scores) if sampled else (found.items, found.scores)
+        )
+        return cls(integers(items), floats(scores) + np.float32(found.bias))
 
     def at(self, places: slice | NDArray[np.int64] | NDArray[np.bool_]) -> "Scored":
         return Scored(self.items[places], self.scores[places])
@@ -59,10 +62,16 @@ class Ranked:
     def __init__(self, workers: Workers, lesson: Train, top: Selected) -> None:
         self.lesson, self.top = lesson, top
         self._workers = workers
-        self._served = Scored.of(top.items, top.scores)
+        self._served = Scored.of(top)
         self._at_end = len(self._served.items) < lesson.limit
         self._spread: Spread | None = None
         self._asking = asyncio.Lock()
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of the collection that it ranks, unless that is all."""
+        whole = len(self.top.shares) == len(self._workers.rankers)
+        return None if whole else min(round(sum(self.top.shares.values()), 6), 1)
 
     def score(self, vectors: Floats) -> Floats:
         return np.asarray(vectors @ floats(self.top.weights) + np.float32(self.top.bias))
@@ -79,7 +88,7 @@ class Ranked:
                 # At least doubling, so that reading to the end takes few scans.
                 count = max(offset + limit - served, served)
                 more = await self._select(count, self._served.items.tobytes())
-                self._served = self._served.plus(Scored.of(more.items, more.scores))
+                self._served = self._served.plus(Scored.of(more))
                 self._at_end = len(self._served.items) < served + count
         return await self._served.get(offset, limit)
 
@@ -97,7 +106,7 @@ class Ranked:
         found, limit = spread.known, 3 * spread.count(cutoff) // 2 + _SPREAD_TOP
         while cutoff <= spread.whole_above:
             selected = await self._select(limit, least=cutoff)
-            found = Scored.of(selected.items, selected.scores)
+            found = Scored.of(selected)
             if len(found.items) < limit:
                 break
             limit *= 4
@@ -108,12 +117,12 @@ class Ranked:
     ) -> Selected:
         excluded, top = self.lesson.excluded + served, self.top
         select = Select(top.weights, top.bias, excluded, limit, self.lesson.within, least, sample)
-        return await self._workers.ask(select, Selected)
+        return await self._workers.select(select, top.shares)
 
 
 def _spread(found: Selected) -> Spread:
-    top = Scored.of(found.items, found.scores)
-    rest = Scored.of(found.sampled_items, found.sampled_scores)
+    top = Scored.of(found)
+    rest = Scored.of(found, sampled=True)
     rest = rest.at(~np.isin(rest.items, top.items))
     unseen = found.total - len(top.items)
     known = top.plus(rest).best_first()

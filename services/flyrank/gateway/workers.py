@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -17,10 +17,20 @@ from flyrank.gateway import metrics
 from flyrank.gateway.lanes import Lane
 from flyrank.gateway.permits import Host, Later, Permit
 from flyrank.gateway.roster import Roster
+from flyrank.gateway.shards import Parts
 from flyrank_protocol import messages
 from flyrank_protocol.errors import Unavailable, Unusable
-from flyrank_protocol.messages import Failed, Heartbeat, Job, Reply, Request
-from flyrank_protocol.sockets import Bus, Socket, drain
+from flyrank_protocol.messages import (
+    Failed,
+    Heartbeat,
+    Job,
+    Reply,
+    Request,
+    Select,
+    Selected,
+    Train,
+)
+from flyrank_protocol.sockets import Bus, Socket, drain, role_of
 
 R = TypeVar("R", bound=Job)
 
@@ -37,6 +47,7 @@ _DEADLINES = 10, 20, 40  # seconds for each attempt in turn; pictures get four t
 # Of one worker. Any other job's failure is its whole query's, so that takes more proof.
 _DEATHS_OF_A_PICTURE, _DEATHS_OF_OTHERS = 2, 4
 _SILENT_SECONDS = 3
+_LATE_SECONDS = 0.25  # for a shard, when others have answered
 _AT_A_TIME = 8
 
 log = logging.getLogger(__name__)
@@ -52,12 +63,14 @@ class _Attempt(NamedTuple):
     route: tuple[str, ...]
     query: str
     reply: asyncio.Future[Reply | _Lost]
+    parts: Parts | None
 
 
 class Workers:
     def __init__(self, bus: Bus, names: Sequence[str]) -> None:
         self.roster = Roster(names)
         self.embedding, self.ranking = Lane("embedding"), Lane("ranking")
+        self.rankers = [name for name in names if role_of(name) == "ranker"]
         self._bus = bus
         # From a random start, so that answers meant for an earlier gateway match nothing.
         self._jobs = itertools.count(secrets.randbits(62))
@@ -71,7 +84,35 @@ class Workers:
             asyncio.get_running_loop().add_reader(socket.fileno(), self._drain, socket)
             self._drain(socket)
 
-    async def ask(self, request: Request, kind: type[R], host: Host | None = None) -> R:
+    async def select(self, request: Train | Select, rankers: Iterable[str]) -> Selected:
+        return await self.ask(request, Selected, parts=Parts(rankers, request.limit))
+
+    async def rank(
+        self, request: Train | Select, wanted: Callable[[], bool]
+    ) -> AsyncGenerator[Selected]:
+        """The answer of all shards. While some are late, first that of the others.
+
+        From then on, it ends early unless the answer is still `wanted`.
+        """
+        if len(self.rankers) == 1:
+            yield await self.select(request, self.rankers)
+            return
+        parts, shown = Parts(self.rankers, request.limit), set[str]()
+        asking = asyncio.create_task(self.ask(request, Selected, parts=parts))
+        try:
+            while not (await asyncio.wait([asking], timeout=_LATE_SECONDS))[0]:
+                if not parts.arrived.keys() <= shown:
+                    shown = set(parts.arrived)
+                    yield parts.merged()
+                elif shown and not wanted():
+                    return
+            yield asking.result()
+        finally:
+            asking.cancel()
+
+    async def ask(
+        self, request: Request, kind: type[R], host: Host | None = None, parts: Parts | None = None
+    ) -> R:
         stages = _ROUTES[type(request)]
         patience, most = (
             (4, _DEATHS_OF_A_PICTURE) if "fetcher" in stages else (1, _DEATHS_OF_OTHERS)
@@ -79,13 +120,15 @@ class Workers:
         deaths: Counter[str] = Counter()
         silences = 0
         while True:
-            reply = await self._attempt(request, host, _DEADLINES[silences] * patience, deaths)
+            reply = await self._attempt(
+                request, host, parts, _DEADLINES[silences] * patience, deaths
+            )
             if reply is None:
+                late = " or the ".join(parts.missing if parts and parts.arrived else stages)
                 if (silences := silences + 1) == len(_DEADLINES):
-                    message = f"The {' or the '.join(stages)} is not answering."
-                    raise Unavailable(message, cause="timeout")
+                    raise Unavailable(f"The {late} is not answering.", cause="timeout")
                 metrics.RETRIES.labels("deadline").inc()
-                log.warning("no answer in time from the %s", " or the ".join(stages))
+                log.warning("no answer in time from the %s", late)
             elif isinstance(reply, _Lost):
                 deaths.update([reply.worker] * reply.suspect)
                 if reply.alone and deaths[reply.worker] >= most:
@@ -104,7 +147,12 @@ class Workers:
             self._bus.push("indexer", messages.GiveWay(busy))
 
     async def _attempt(
-        self, request: Request, host: Host | None, deadline: float, deaths: Counter[str]
+        self,
+        request: Request,
+        host: Host | None,
+        parts: Parts | None,
+        deadline: float,
+        deaths: Counter[str],
     ) -> Reply | _Lost | None:
         """None if there is no answer in time."""
         job, query, started = next(self._jobs), logs.current_query(), time.perf_counter()
@@ -116,14 +164,17 @@ class Workers:
             lane.add(job, query)
         try:
             async with lane.turn(alone=bool(deaths)):
-                first = self._choose_fetcher(deaths) if stages[0] == "fetcher" else stages[0]
+                route = [self._choose(role, deaths) for role in stages if role != "ranker"]
+                if isinstance(request, messages.Fetch):
+                    request = replace(request, featurizer=route[1])
+                if parts:
+                    parts.arrived.clear()
+                    route += parts.rankers
                 if permit:  # it outlives a cancelled attempt, as the connection does
-                    self._permits[job], permit = (first, permit), None
+                    self._permits[job], permit = (route[0], permit), None
                     asyncio.get_running_loop().call_later(2 * DOWNLOAD_SECONDS, self._release, job)
-                # Sent to a dead worker, it would reach the next one and run beside its own retry.
-                instance = self.roster.instance(first)
-                sent = replace(request, job=job, query=query, instance=instance, seconds=seconds)
-                reply = await self._send(sent, (first, *stages[1:]), lane, deadline)
+                sent = replace(request, job=job, query=query, seconds=seconds)
+                reply = await self._send(sent, tuple(route), parts, lane, deadline)
                 return reply
         finally:
             lane.remove(job, answered=isinstance(reply, Job))
@@ -131,12 +182,19 @@ class Workers:
                 permit.release()
 
     async def _send(
-        self, request: Request, route: tuple[str, ...], lane: Lane, deadline: float
+        self,
+        request: Request,
+        route: tuple[str, ...],
+        parts: Parts | None,
+        lane: Lane,
+        deadline: float,
     ) -> Reply | _Lost | None:
         job, reply = request.job, asyncio.get_running_loop().create_future()
-        self._attempts[job] = _Attempt(route, request.query, reply)
-        self._load[route[0]] += 1
-        self._bus.push(route[0], request)
+        self._attempts[job] = _Attempt(route, request.query, reply, parts)
+        self._load.update(route)
+        for name in route if isinstance(request, Select) else route[:1]:
+            # Sent to a dead worker, it would reach the next one and run beside its own retry.
+            self._bus.push(name, replace(request, instance=self.roster.instance(name)))
         try:
             while not (await asyncio.wait([reply], timeout=deadline))[0]:
                 if not lane.is_queued(job, deadline):
@@ -144,19 +202,19 @@ class Workers:
             return self._attempts[job].reply.result()
         finally:
             del self._attempts[job]
-            self._load[route[0]] -= 1
+            self._load.subtract(route)
             if not (reply.done() and isinstance(reply.result(), Job)):
                 for name in route[1:] if isinstance(request, messages.Download) else route:
                     self._bus.push(name, messages.Cancel(job, request.query))
 
-    def _choose_fetcher(self, deaths: Counter[str]) -> str:
+    def _choose(self, role: str, deaths: Counter[str]) -> str:
         """The least busy. A suspect goes back to the one that died, whose deaths it may add up."""
 
         def burden(name: str) -> tuple[int, bool, int]:
             silent = not self.roster.instance(name) or self.roster.silence(name) > _SILENT_SECONDS
             return -deaths[name], silent, self._load[name]
 
-        return min((name for name in self.roster.needed if name.startswith("fetcher")), key=burden)
+        return min((name for name in self.roster.needed if role_of(name) == role), key=burden)
 
     def _release(self, job: int, size: int = 0, retry_after: float | None = None) -> None:
         if held := self._permits.pop(job, None):
@@ -175,7 +233,10 @@ class Workers:
     def _take(self, message: messages.Message) -> None:
         if isinstance(message, Reply):
             if (attempt := self._attempts.get(message.job)) and not attempt.reply.done():
-                attempt.reply.set_result(message)
+                if not (attempt.parts and isinstance(message, Selected)):
+                    attempt.reply.set_result(message)
+                elif attempt.parts.add(message):
+                    attempt.reply.set_result(attempt.parts.merged())
         elif isinstance(message, messages.Downloaded):
             self._release(message.job, message.size, message.retry_after)
             if message.size and (attempt := self._attempts.get(message.job)):

@@ -8,9 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core import files
-from flyrank.core.arrays import Integers, Mask
 from flyrank.core.codes import codec, stored
-from flyrank.core.codes.codec import BLOCK, LAYOUT, NO_ROW, Blocks, by_row
+from flyrank.core.codes.codec import BLOCK, LAYOUT, Blocks
 from flyrank.core.codes.stored import Grouping, Stored
 from flyrank.core.collection.choice import MAX_CODED_DIMENSION, PUBLISHED, Choice
 from flyrank.core.collection.manifest import Codes, Layout
@@ -76,44 +75,22 @@ def _extend(rows: Rows, before: Stored) -> Stored | None:
 
 
 def _regroup(layout: Layout, before: Stored) -> Codes:
-    """A counting sort into new files, in which each cell has whole blocks of its own.
+    """Into new files."""
+    from flyrank.core.codes.grouping import regroup  # with Numba, which a small job need not load
 
-    A cell's rows are dealt round its blocks like cards, so that each block is a fair sample.
-    """
     codes = replace(before.codes, name=secrets.token_hex(8), grouped_rows=before.codes.rows)
-    count = len(before.codec.centres)
-    sizes, squares = np.zeros(count, np.int64), np.zeros((2, count))
-    for chunk, real, cells in _chunks(before.blocks):
-        sizes += np.bincount(cells, minlength=count)
-        lengths = (chunk[field][real].astype(float) for field in ("scale", "outside"))
-        squares += [np.bincount(cells, each**2, count) for each in lengths]
-    starts = np.append(0, np.cumsum(-(-sizes // BLOCK)))
-    padding = np.zeros(_CHUNK_BLOCKS, LAYOUT)
-    padding["row"] = NO_ROW
     with layout.codes(codes).open("w+b") as file:
-        # Written out first, because a full disk kills a process that writes through a map.
-        for start in range(0, starts[-1], len(padding)):
-            file.write(padding[: starts[-1] - start].tobytes())
-        file.flush()
-        grouped, dealt = np.memmap(file, LAYOUT, "r+"), np.zeros(count, np.int64)
-        for chunk, real, cells in _chunks(before.blocks):
-            order, turns = np.argsort(cells, kind="stable"), np.empty_like(cells)
-            rising = cells[order]
-            turns[order] = dealt[rising] + np.arange(len(cells)) - np.searchsorted(rising, rising)
-            dealt += np.bincount(cells, minlength=count)
-            places, blocks = np.divmod(turns, np.diff(starts)[cells])
-            for field in LAYOUT.names or ():
-                by_row(grouped, field)[starts[cells] + blocks, places] = by_row(chunk, field)[real]
+
+        def allocate(count: int) -> Blocks:
+            # Written out first, because a full disk kills a process that writes through a map.
+            for start in range(0, count, _CHUNK_BLOCKS):
+                file.write(bytes(min(count - start, _CHUNK_BLOCKS) * LAYOUT.itemsize))
+            file.flush()
+            return np.memmap(file, LAYOUT, "r+")
+
+        grouped, grouping = regroup(before.blocks, len(before.codec.centres), allocate)
+        assert isinstance(grouped, np.memmap)
         grouped.flush()
         files.make_durable(file)
-    grouping = Grouping(starts, np.sqrt(squares / sizes.clip(1)).astype(np.float32))
     files.replace(layout.codec(codes), stored.to_bytes(before.codec, grouping))
     return codes
-
-
-def _chunks(blocks: Blocks) -> Iterator[tuple[Blocks, Mask, Integers]]:
-    """Blocks, which of their places hold a row, and those rows' cells."""
-    for start in range(0, len(blocks), 16 * _CHUNK_BLOCKS):
-        chunk = blocks[start : start + 16 * _CHUNK_BLOCKS]
-        real = chunk["row"] != NO_ROW
-        yield chunk, real, chunk["cell"][real].astype(np.int64)

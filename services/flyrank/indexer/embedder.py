@@ -18,8 +18,8 @@ from flyrank.indexer.decoders import Decoders, News
 class Embedder(Protocol):
     batch: int  # the most views to embed at once
 
-    def read(self, paths: Iterable[bytes]) -> Generator[News | None]:
-        """In the order of the paths, with None now and then while it waits."""
+    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
+        """Given paths and sizes. In their order, with None now and then while it waits."""
 
     def embed(self, pixels: list[bytes]) -> Iterable[Floats]: ...
 
@@ -32,10 +32,10 @@ class LocalEmbedder:
         self.ahead = max(self.batch, 2 * cores())
         self._spec, self._device, self._settings = spec, device, settings
 
-    def read(self, paths: Iterable[bytes]) -> Generator[News | None]:
+    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
         known = Layout(self._settings.collection).catalogue_address("ro")
         with closing(Decoders(Brief.of(self._spec, self._settings, known))) as decoders:
-            yield from decoders.read(paths, self.ahead)
+            yield from decoders.read((path for path, _ in files), self.ahead)
 
     def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
         return self._tower([towers.as_input(self._spec, each) for each in pixels]) if pixels else ()

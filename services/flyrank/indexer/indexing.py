@@ -92,13 +92,13 @@ class Intake:
     def _news(self) -> Generator[tuple[_File, News] | None]:
         sent: deque[_File] = deque()
 
-        def paths() -> Iterator[bytes]:
+        def files() -> Iterator[tuple[bytes, int]]:
             while self._queue:
                 sent.append(file := self._queue.popleft())
                 self._under_way.add(file)
-                yield file.path
+                yield file.path, file.stamp.size
 
-        with closing(self._model.read(paths())) as decoded:
+        with closing(self._model.read(files())) as decoded:
             for news in decoded:
                 yield (sent.popleft() if is_last(news) else sent[0], news) if news else None
 

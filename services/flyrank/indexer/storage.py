@@ -11,7 +11,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from flyrank.core import files
-from flyrank.core.collection import schema
+from flyrank.core.collection import hosts, schema
 from flyrank.core.collection.catalogue import Catalogue, connect
 from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import FORMAT, Layout, Manifest
@@ -57,6 +57,7 @@ def _make(layout: Layout, manifest: Manifest) -> None:
         ours = (
             _TURN_LOCK,
             _WRITE_LOCK,
+            hosts.FOLDER,
             layout.catalogue.name,
             layout.manifest.name,
             layout.concepts.name,

@@ -18,8 +18,10 @@ from flyrank.core.codes.search import search_blocks, search_cells, search_exactl
 from flyrank.core.codes.shortlist import make_room
 from flyrank.core.collection.choice import PUBLISHED
 from flyrank.core.collection.rows import Rows
+from flyrank.core.mapped import fits_in_memory
 from flyrank.core.runtime.capacity import cores
 from flyrank.ranker.scope import Scope
+from flyrank.ranker.shard import Shard
 
 if TYPE_CHECKING:
     from flyrank.core.codes.scan_cuda import CudaScanner
@@ -49,8 +51,13 @@ class Selector:
     """Equal scores go to the lower row, which is the lower item."""
 
     def __init__(
-        self, rows: Rows, gpu: "CudaScanner | None" = None, faiss_device: str = "cpu"
+        self,
+        rows: Rows,
+        gpu: "CudaScanner | None" = None,
+        faiss_device: str = "cpu",
+        shard: Shard | None = None,
     ) -> None:
+        self._shard = shard or Shard()
         self._gpu, self._faiss_device = gpu, faiss_device
         self.published: Published | None = None
         self._cores = cores()
@@ -61,10 +68,12 @@ class Selector:
 
     def follow(self, rows: Rows) -> None:
         self.rows = rows
-        self.scope = lru_cache(_SCOPES)(partial(Scope, rows))
+        self._shard.follow(rows)
+        self.scope = lru_cache(_SCOPES)(partial(Scope, rows, self._shard.own))
+        self._on_disk = not fits_in_memory(rows.vectors.nbytes // self._shard.count)
         self._stored = stored.load(rows.layout, rows.manifest.codes, self._stored)
         if self._stored:
-            self._take_codes(self._stored)
+            self._take_codes(self._shard.codes(self._stored))
         if rows.manifest.codes and rows.manifest.codes.kind in PUBLISHED:
             from flyrank.ranker.published import Published
 
@@ -75,17 +84,17 @@ class Selector:
 
     def mapped(self) -> list[NDArray[Any]]:
         """What queries read, the most read first."""
-        codes = [self._stored.blocks] if self._stored else []
-        return [*codes, self.rows.items, self.rows.vectors]
+        codes = [self._codes[0]] if self._stored else []
+        return [*codes, self.rows.items, *([] if self._on_disk else self._shard.vectors(self.rows))]
 
     def select(self, questions: Sequence[Question]) -> list[Answer]:
         """One question has all cores to itself. Several have one each, unless rows are few."""
         in_turn = len(questions) == 1 or not self._stored
-        threads = self._cores if in_turn else 1
+        reading = self._cores if in_turn else 1, self._on_disk
         each: Callable[..., Iterator[Answer]] = map if in_turn else self._threads.map
         # Copies, so that the kernels meet one type of array and are compiled once.
         asked = [
-            (np.array(weights, np.float32), np.sort(excluded), limit, threads, float(least))
+            (np.array(weights, np.float32), np.sort(excluded), limit, reading, float(least))
             for weights, excluded, limit, _, least in questions
         ]
         scopes = [self.scope(question.within) for question in questions]
@@ -104,7 +113,7 @@ class Selector:
         scope, weights = self.scope(question.within), np.array(question.weights, np.float32)
         rows = scope.sample(count)
         rows = rows[~np.isin(rows, question.excluded)]
-        return Answer(rows, exact_scores(scope.rows[0], rows, weights, self._cores))
+        return Answer(rows, exact_scores(scope.rows[0], rows, weights, self._cores, self._on_disk))
 
     def warm_up(self) -> None:
         """Load every kernel now, even if the collection is still too small to have codes."""
@@ -114,7 +123,7 @@ class Selector:
         if not self._stored:
             self._stored = stored.blank(self.rows.manifest.dimension)
             self._take_codes(self._stored)
-        asked = question.weights, question.excluded, 0, self._cores, question.least
+        asked = question.weights, question.excluded, 0, (self._cores, self._on_disk), question.least
         vectors, kept = (scope := self.scope(None)).rows
         search_exactly((vectors[:0], kept), asked)
         self._search(scope, asked)
@@ -130,7 +139,7 @@ class Selector:
             self._gpu.load(taken)
 
     def _search(self, scope: Scope, question: Any) -> Answer:
-        coded = self._stored.codes.rows if self._stored else np.inf
+        coded = self._stored.codes.rows / self._shard.count if self._stored else np.inf
         if (
             question[2] > _MOST_WANTED * min(scope.count, coded)
             or scope.count < _FEWEST_KEPT * coded

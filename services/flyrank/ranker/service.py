@@ -7,10 +7,11 @@ from flyrank.core.arrays import count_vectors, floats, integers
 from flyrank.core.collection.choice import PUBLISHED
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.mapped import Resident
-from flyrank.core.runtime.device import OnGpuIfPossible, has_gpu_driver, take_device
+from flyrank.core.runtime.device import OnGpuIfPossible, gpu_in_turn, has_gpu_driver, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
 from flyrank.ranker.selector import Answer, Question, Selector
+from flyrank.ranker.shard import Shard
 from flyrank_protocol.messages import Select, Selected
 
 _BATCH = 16
@@ -22,17 +23,19 @@ log = logging.getLogger(__name__)
 class Ranker(Service[Select]):
     accepts = (Select,)
 
-    def __init__(self, settings: Settings, send: Send) -> None:
-        self._send = send
+    def __init__(self, settings: Settings, send: Send, name: str) -> None:
+        self._send, self._name = send, name
+        shard = Shard(number := settings.named("ranker").index(name), settings.shards)
         self._follower = Follower(settings.collection)
         if _uses_faiss(rows := self._follower.latest()):
             # faiss cannot say how much of a GPU it takes, and only torch would count the GPUs.
-            on = "cpu" if settings.gpu_memory is not None else settings.device
-            self._selector = OnGpuIfPossible("cpu", lambda _: warm_selector(rows, "cpu", on))
+            kept_off = settings.gpu_memory is not None or settings.device == "cpu"
+            on = "cpu" if kept_off else f"cuda:{gpu_in_turn(settings.device, number, 1)}"
+            self._selector = OnGpuIfPossible("cpu", lambda _: warm_selector(rows, "cpu", on, shard))
         else:
             self._selector = OnGpuIfPossible(
-                take_device(settings, "ranker"),
-                lambda on: warm_selector(self._follower.latest(), on),
+                take_device(settings, name),
+                lambda on: warm_selector(self._follower.latest(), on, shard=shard),
             )
         self._resident = Resident(self._selector.current.mapped())
         self._resident.wait(_READING_SECONDS)
@@ -54,7 +57,7 @@ class Ranker(Service[Select]):
         def answer(selector: Selector) -> list[Selected]:
             questions = [_question(job, selector.rows) for job in jobs]
             found = zip(jobs, questions, selector.select(questions), strict=True)
-            return [_reply(selector, *each) for each in found]
+            return [_reply(self._name, selector, *each) for each in found]
 
         with timed("rank", *jobs):
             self.tick()
@@ -78,10 +81,11 @@ def _question(job: Select, rows: Rows) -> Question:
     return Question(floats(job.weights), excluded, min(job.limit, rows.count), job.within, least)
 
 
-def _reply(selector: Selector, job: Select, question: Question, best: Answer) -> Selected:
+def _reply(
+    name: str, selector: Selector, job: Select, question: Question, best: Answer
+) -> Selected:
     def as_sent(answer: Answer) -> tuple[bytes, bytes]:
-        scores = answer.scores + np.float32(job.bias)
-        return selector.rows.items[answer.rows].tobytes(), scores.tobytes()
+        return selector.rows.items[answer.rows].tobytes(), answer.scores.tobytes()
 
     return Selected(
         *as_sent(best),
@@ -89,6 +93,7 @@ def _reply(selector: Selector, job: Select, question: Question, best: Answer) ->
         job.bias,
         selector.rows.manifest.generation,
         selector.scope(job.within).count_without(question.excluded),
+        {name: selector.scope(None).count / max(selector.rows.count, 1)},
         *(as_sent(selector.sample(question, job.sample)) if job.sample else (b"", b"")),
         **job.envelope(),
     )
@@ -99,12 +104,14 @@ def _uses_faiss(rows: Rows) -> bool:
     return choice.kind in PUBLISHED and not choice.is_binary
 
 
-def warm_selector(rows: Rows, device: str, faiss_device: str = "cpu") -> Selector:
+def warm_selector(
+    rows: Rows, device: str, faiss_device: str = "cpu", shard: Shard | None = None
+) -> Selector:
     if device == "cpu":
-        selector = Selector(rows, faiss_device=faiss_device)
+        selector = Selector(rows, None, faiss_device, shard)
     else:
         from flyrank.core.codes.scan_cuda import CudaScanner
 
-        selector = Selector(rows, CudaScanner(device))
+        selector = Selector(rows, CudaScanner(device), shard=shard)
     selector.warm_up()
     return selector

@@ -3,6 +3,7 @@ import numpy as np
 from flyrank.core.arrays import count_vectors, floats
 from flyrank.core.collection.pool import follow_pool
 from flyrank.core.collection.rows import Follower, Rows
+from flyrank.core.mapped import take
 from flyrank.core.runtime.device import OnGpuIfPossible, take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, timed
@@ -75,7 +76,7 @@ class Trainer(Service[Train]):
         if renumbered or not np.array_equal(sample, self._sample):
             self._sample = sample
             self._learner.use(
-                lambda learner: learner.take_sample(rows.vectors[sample], self._fixed)
+                lambda learner: learner.take_sample(take(rows.vectors, sample), self._fixed)
             )
 
     def _lesson(self, job: Train) -> Lesson:
@@ -89,7 +90,7 @@ class Trainer(Service[Train]):
         )
 
     def _warm(self, device: str) -> Learner:
-        sample = self._rows.vectors[self._sample]
+        sample = take(self._rows.vectors, self._sample)
         learner = Learner(self._recipe, sample, _make_solver(device), self._fixed)
         example = np.eye(1, self._rows.manifest.dimension, dtype=np.float32)
         learner.learn([Lesson(example[0], example, example[:0], [0])])

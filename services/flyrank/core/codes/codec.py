@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, Halves, Integers
+from flyrank.core.mapped import take
 
 KIND = "cells2"
 COMPONENTS = 384
@@ -98,11 +99,11 @@ def fit(vectors: Halves) -> Codec:
     gains = (variances[:_CELL_COMPONENTS] + 0.01 * variances.mean() + 1e-9) ** -0.125
     gains = gains.astype(np.float32)
     strongest = basis[:, : len(gains)] * gains
-    seeds = _cluster([(vectors[each] - mean) @ strongest for each in chunks], cells)
+    seeds = _cluster([(take(vectors, each) - mean) @ strongest for each in chunks], cells)
 
     sums, sizes, outsides = np.zeros((cells, len(rotation)), np.float32), np.zeros((cells, 1)), []
     for chunk in chunks:
-        principal, outside = _project(vectors[chunk], mean, basis)
+        principal, outside = _project(take(vectors, chunk), mean, basis)
         _add_to_cells(_nearest(principal[:, : len(gains)] * gains, seeds), principal, sums, sizes)
         outsides.append(outside)
     centres = (sums / sizes.clip(1)) @ rotation
@@ -125,8 +126,11 @@ def _sample(vectors: Halves, most: int) -> list[Integers]:
 def _principal_components(vectors: Halves) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
     """The mean, then variances and their directions, strongest first."""
     chunks, count = _sample(vectors, _FIT_ROWS), min(len(vectors), _FIT_ROWS)
-    mean = np.sum([vectors[each].sum(axis=0, dtype=np.float32) for each in chunks], axis=0) / count
-    centred = (vectors[each] - mean for each in chunks)
+    mean = (
+        np.sum([take(vectors, each).sum(axis=0, dtype=np.float32) for each in chunks], axis=0)
+        / count
+    )
+    centred = (take(vectors, each) - mean for each in chunks)
     scatter = sum((each.T @ each).astype(np.float64) for each in centred)
     variances, directions = np.linalg.eigh(scatter / count)
     return mean, variances[::-1], directions[:, ::-1]

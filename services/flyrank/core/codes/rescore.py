@@ -1,5 +1,6 @@
 """Exact scores, straight from the float16 rows. A row's score never depends on its place."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ _LANES = 32
 _ROWS_AHEAD = 2
 _PAGES_AHEAD = 16
 _ROWS_A_THREAD = 250  # fewer are done before another thread has woken
+_PAGE, _WILL_NEED = mmap.PAGESIZE, mmap.MADV_WILLNEED
+_RUN = 2**17  # bytes; Linux reads no more than its read-ahead for one request
+
+_madvise = types.ExternalFunction("madvise", types.int32(types.int64, types.int64, types.int32))
 
 
 @vectorised(types.float32)
@@ -51,9 +56,29 @@ def _score_share(vectors: Any, rows: Any, weights: Any, scores: Any, start: int,
         scores[index] = dot(vectors, rows[index] * width, weights, 0, width)
 
 
+@njit(cache=True, nogil=True)
+def request(vectors: Any, rows: Any) -> None:
+    """Has the disk read them all at once. Left to page faults, it reads them one after another,
+    and each with a hundred of its neighbours.
+    """
+    size, first = vectors.strides[0], 0
+    for last in range(len(rows)):
+        if (
+            last + 1 == len(rows)
+            or rows[last + 1] != rows[last] + 1
+            or (last - first + 2) * size > _RUN
+        ):
+            start = np.int64(vectors.ctypes.data) + size * rows[first]
+            spare = start % _PAGE
+            _madvise(start - spare, spare + size * (last + 1 - first), _WILL_NEED)
+            first = last + 1
+
+
 @njit(cache=True, nogil=True, parallel={"prange": True, "numpy": False})
-def exact_scores(vectors: Any, rows: Any, weights: Any, threads: int) -> Any:
+def exact_scores(vectors: Any, rows: Any, weights: Any, threads: int, on_disk: bool) -> Any:
     """`vectors` holds the bits of float16 values."""
+    if on_disk:
+        request(vectors, rows)
     scores, count = np.empty(len(rows), np.float32), len(rows)
     shares = min(threads, count // _ROWS_A_THREAD)
     if shares <= 1:

@@ -16,9 +16,9 @@ _FEWEST_WINNERS = 100  # a handful of winners says too little about what may be 
 
 @njit(nogil=True)
 def _start(rows: Any, question: Any, first_exact: int) -> Any:
-    (vectors, kept), (weights, excluded, limit, threads, least) = rows, question
+    (vectors, kept), (weights, excluded, limit, (threads, on_disk), least) = rows, question
     heap = winners.empty(max(min(limit, len(vectors)), _FEWEST_WINNERS), least)
-    task = Task(vectors, kept, excluded, weights, heap, threads)
+    task = Task(vectors, kept, excluded, weights, heap, threads, on_disk)
     offer_rows(task, first_exact)
     return task
 

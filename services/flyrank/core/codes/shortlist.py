@@ -31,6 +31,7 @@ class Task(NamedTuple):
     weights: Floats
     heap: NDArray[np.void]
     threads: int
+    on_disk: bool  # the vectors are too many for the memory
 
 
 class Pool(NamedTuple):
@@ -75,7 +76,7 @@ def offer_rows(task: Any, first: int) -> None:
         for row in range(start, start + len(rows)):
             rows[count] = row
             count += _is_wanted(task, row)
-        scores = exact_scores(task.vectors, rows[:count], task.weights, task.threads)
+        scores = exact_scores(task.vectors, rows[:count], task.weights, task.threads, task.on_disk)
         for index in range(count):
             key = winners.key(scores[index], rows[index])
             if key > heap[0].key:
@@ -97,7 +98,7 @@ def _take(task: Any, pool: Any, spots: Any) -> int:
             count += 1
         else:
             estimates[spots[index]] = np.nan
-    scores = exact_scores(task.vectors, rows[:count], task.weights, task.threads)
+    scores = exact_scores(task.vectors, rows[:count], task.weights, task.threads, task.on_disk)
     for index in range(count):
         spot, key = spots[index], winners.key(scores[index], rows[index])
         if key > heap[0].key:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from flyrank.core import files
+from flyrank.core.collection import hosts
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.collection.schema import STILL, UNDER, as_path, split, under
 from flyrank.core.media.formats import MissingExtra
@@ -67,7 +68,8 @@ class Skipped(NamedTuple):
 
 def connect(layout: Layout, *, writable: bool = False) -> sqlite3.Connection:
     try:
-        database = sqlite3.connect(layout.catalogue_address("rw" if writable else "ro"), uri=True)
+        address = layout.catalogue_address("rw" if writable else "ro")
+        database = hosts.connect(layout.folder, address, uri=True)
         database.execute("SELECT count(*) FROM items WHERE id = 0")
         return database
     except sqlite3.DatabaseError as error:

@@ -14,6 +14,7 @@ from msgspec import json, msgpack
 from msgspec.structs import replace
 
 from flyrank.core import files
+from flyrank.core.collection import hosts
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.collection.schema import STILL
 from flyrank.core.concepts.records import VERSION, Concept, Fields, Identity, Label, check_version
@@ -214,7 +215,7 @@ class Store:
     def _database(self) -> sqlite3.Connection:
         if not self._path.exists():  # closing the file would drop this process's locks on it
             files.open_private(self._path, "ab").close()
-        database = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+        database = hosts.connect(self._path.parent, self._path, timeout=30, isolation_level=None)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         check_version(version, str(self._path))
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):

@@ -35,10 +35,20 @@ def keep_within(threads: int | None, collection: Path) -> None:
         os.sched_setaffinity(0, allowed[first : first + threads])
     count = math.ceil(min(cores(), threads or math.inf, cpu_quota()))
     if count < (os.cpu_count() or 1):
-        os.environ[_OURS] = str(count)
-        for name in _POOLS:
-            given = os.environ.get(name, "")
-            os.environ[name] = str(min(int(given), count) if given.isdecimal() else count)
+        os.environ.update(held_to(count))
+
+
+def held_to(count: int) -> dict[str, str]:
+    """The environment of a process that is to use no more cores than that."""
+    given = {name: os.environ.get(name, "") for name in (_OURS, *_POOLS)}
+    return {
+        name: str(min(int(own), count) if own.isdecimal() else count) for name, own in given.items()
+    }
+
+
+def divided(name: str, alike: int) -> dict[str, str]:
+    """The same for one of several on this machine. Shards all work at the same moment."""
+    return held_to(max(cores() // alike, 1)) if alike > 1 and "fetcher" not in name else {}
 
 
 def allow_open_files() -> None:

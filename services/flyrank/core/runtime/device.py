@@ -32,16 +32,18 @@ def cpu_has(feature: str) -> bool:
 
 
 def check_device(wanted: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
-        raise BadInput(f"The device must be auto, cpu, cuda or cuda:N, not {wanted!r}.")
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4}(,[0-9]{1,4})*)?", wanted):
+        raise BadInput(f"The device must be auto, cpu, cuda, cuda:N or cuda:N,M, not {wanted!r}.")
 
 
 def take_device(settings: Settings, process: str | None) -> str:
     """Chooses it, and holds this process to its share of `--gpu-memory`: with None, all of it."""
-    device = choose_device(settings.device, mps=process not in ("trainer", "ranker"))
+    role, _, number = (process or "").partition("-")
+    turn = int(number or 1) - 1
+    device = choose_device(settings.device, turn, mps=role not in ("trainer", "ranker"))
     if settings.gpu_memory is None or not device.startswith("cuda"):
         return device
-    share = settings.gpu_memory * (_GPU_SHARES[process] if process else 1)
+    share = settings.gpu_memory * (_GPU_SHARES[role] / settings.count_of(role) if role else 1)
     if share <= _CONTEXT_GIGABYTES:
         log.warning("using the CPU, because its share of --gpu-memory is only %.2f GB", share)
         return "cpu"
@@ -53,19 +55,24 @@ def take_device(settings: Settings, process: str | None) -> str:
     return device
 
 
-def choose_device(wanted: str, *, mps: bool = True) -> str:
+def choose_device(wanted: str, turn: int = 0, *, mps: bool = True) -> str:
     """`cpu`, `cuda:N`, or on Apple silicon `mps`, which suits the models and no kernel."""
     check_device(wanted)
     if wanted == "cpu":
         return wanted
-    if wanted == "auto":
-        if mps and (sys.platform, platform.machine()) == ("darwin", "arm64"):
-            return "mps"
-        return "cuda:0" if _count_gpus() else "cpu"
-    index = int(wanted.partition(":")[2] or 0)
-    if index >= (count := _count_gpus()):
+    if wanted == "auto" and mps and (sys.platform, platform.machine()) == ("darwin", "arm64"):
+        return "mps"
+    if not (count := _count_gpus()) and wanted == "auto":
+        return "cpu"
+    if max(gpu_in_turn(wanted, each, count) for each in range(len(wanted))) >= count:
         raise BadInput(f"There is no device {wanted}: torch finds {count} CUDA GPUs here.")
-    return f"cuda:{index}"
+    return f"cuda:{gpu_in_turn(wanted, turn, count)}"
+
+
+def gpu_in_turn(wanted: str, turn: int, count: int) -> int:
+    """Processes of one kind take those that are listed one after another, or else all there are."""
+    listed = [*map(int, re.findall("[0-9]+", wanted))] or range(max(count, 1))
+    return listed[turn % len(listed)]
 
 
 class OnGpuIfPossible(Generic[T]):

@@ -31,7 +31,7 @@ class Settings:
         None, f"A model's hub id or folder. A new collection uses {DEFAULT_MODEL}."
     )
     preset: Literal["paper"] | None = _setting(None, "The paper's model, trainer and examples.")
-    device: str = _setting("auto", "auto, cpu, cuda or cuda:N.")
+    device: str = _setting("auto", "auto, cpu, cuda, cuda:N, or cuda:N,M for several.")
     threads: int | None = _setting(None, "The most CPU cores to use, in all.", min=1)
     gpu_memory: float | None = _setting(None, "The most GPU memory to use in all, in GB.", min=0)
     host: str = _setting("127.0.0.1", "The address to listen on.")
@@ -56,6 +56,11 @@ class Settings:
         None, "A private host that images may be downloaded from. Repeat it for more."
     )
     fetchers: int = _setting(2, "How many fetcher processes run.", min=1, max=64)
+    featurizers: int = _setting(1, "How many featurizer processes run.", min=1, max=64)
+    shards: int = _setting(1, "How many rankers the rows are split among.", min=1, max=256)
+    ray: str | None = _setting(
+        None, "The HOST:PORT of a Ray cluster to work on.", metavar="ADDRESS"
+    )
     idle_seconds: float = _setting(
         1800.0, "A live query that nobody uses closes after this.", min=1
     )
@@ -106,7 +111,16 @@ class Settings:
     def workers(self) -> list[str]:
         """The names of the processes that a query needs, besides the gateway."""
         fetchers = [f"fetcher-{number}" for number in range(1, self.fetchers + 1)]
-        return ["featurizer", "ranker", "trainer", *fetchers]
+        return [*self.named("featurizer"), *self.named("ranker"), "trainer", *fetchers]
+
+    def named(self, role: str) -> list[str]:
+        """Featurizers and rankers have numbers only where there are several."""
+        count = self.count_of(role)
+        return [role] if count == 1 else [f"{role}-{number}" for number in range(1, count + 1)]
+
+    def count_of(self, name: str) -> int:
+        counts = {"fetcher": self.fetchers, "featurizer": self.featurizers, "ranker": self.shards}
+        return counts.get(name.partition("-")[0], 1)
 
     def shown(self) -> dict[str, str]:
         """For anyone with the token, so without the provider's password."""

@@ -15,8 +15,8 @@ import zmq
 from flyrank.core.runtime import logs, usage
 from flyrank.core.runtime.turns import Turns
 from flyrank_protocol import messages
-from flyrank_protocol.messages import Cancel, Failed, Heartbeat, Job, Message
-from flyrank_protocol.sockets import Bus, drain
+from flyrank_protocol.messages import Cancel, EmbedPixels, Failed, Heartbeat, Job, Message
+from flyrank_protocol.sockets import Bus, drain, role_of
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -77,8 +77,9 @@ def run_worker(
             if isinstance(message, messages.Select | messages.Selected):
                 bus.publish(message)
             else:
-                to_model = isinstance(message, messages.EmbedPixels)
-                bus.push("featurizer" if to_model else "gateway", message)
+                bus.push(
+                    message.featurizer if isinstance(message, EmbedPixels) else "gateway", message
+                )
 
     def is_sound(job: Job) -> bool:
         if fault := service.fault(job):
@@ -94,7 +95,7 @@ def run_worker(
     gc.enable()
     with sending:
         bus.wait_for_subscriber()
-    queue = Turns(f"queue_wait_{name.partition('-')[0]}")
+    queue = Turns(f"queue_wait_{role_of(name)}")
     instance = secrets.token_hex(8)
     threading.Thread(target=_receive, args=(bus, service, queue, instance), daemon=True).start()
     while True:

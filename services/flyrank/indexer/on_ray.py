@@ -1,0 +1,144 @@
+"""Reads and embeds files with Ray Data. Only the driver writes, or opens the catalogue."""
+
+import logging
+import os
+import secrets
+import sqlite3
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import msgpack
+
+from flyrank.core.arrays import Floats, floats
+from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.manifest import Layout
+from flyrank.core.collection.schema import STILL
+from flyrank.core.runtime import capacity, cluster
+from flyrank.core.runtime.device import take_device
+from flyrank.core.runtime.settings import Settings
+from flyrank.indexer.decoder import Brief
+from flyrank.indexer.decoders import Decoders, News
+from flyrank.indexer.embedder import LocalEmbedder
+from flyrank.indexer.reading import View
+from flyrank_protocol.errors import FlyrankError, Unavailable
+
+_FILES_A_TASK = {"cpu": 32, "gpu": 2048}  # a few seconds of work, which is what a lost node costs
+_BYTES_A_TASK = 2**29  # so that long videos spread over the nodes
+_TASKS_A_DATASET = 20_000  # the driver holds their paths
+
+
+class RayEmbedder:
+    """The views that it reads carry their vectors, in place of their pixels."""
+
+    batch = 512
+
+    def __init__(self, ray: Any, settings: Settings) -> None:
+        self._ray, self._settings = ray, settings
+
+    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
+        context = self._ray.data.DataContext.get_current()
+        context.execution_options.preserve_order = True  # items are numbered as on one machine
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        resources = self._ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0)) * (self._settings.device != "cpu")
+        # Half, since a GPU's node may have fewer cores than the others.
+        cores = max(int(resources.get("CPU", 1)) // (2 * gpus), 1) if gpus else 1
+        tasks = self._tasks(files, _FILES_A_TASK["gpu" if gpus else "cpu"])
+        layout = Layout(self._settings.collection)
+        with closing(Catalogue(layout)) as catalogue, _extract(catalogue) as known:
+            roots = [Path(os.fsdecode(root)) for root in catalogue.roots()]
+            job = _Job(self._settings, known, [*filter(Path.exists, roots)], cores)
+            # Tasks, and not actors: one that is lost runs again on the next free core, where a lost
+            # actor would hold up everything behind it until another had ended.
+            needs = {"num_cpus": cores, "num_gpus": min(gpus, 1), "max_calls": 0}
+            while some := [*islice(tasks, _TASKS_A_DATASET)]:
+                work = self._ray.data.from_items(some, override_num_blocks=len(some))
+                yield from self._news(work.map(_work, fn_args=[job], **needs))
+
+    def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
+        return map(floats, pixels)
+
+    def _tasks(self, files: Iterable[tuple[bytes, int]], most: int) -> Iterator[dict[str, bytes]]:
+        group, size = [], 0
+        for path, own_size in files:
+            group.append(path)
+            if len(group) == most or (size := size + own_size) > _BYTES_A_TASK:
+                yield {"paths": msgpack.encode(group)}
+                group, size = [], 0
+        if group:
+            yield {"paths": msgpack.encode(group)}
+
+    def _news(self, done: Any) -> Iterator[News | None]:
+        try:
+            for block in done.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            ):
+                for row in block.to_pylist():
+                    if row["fault"]:
+                        raise Unavailable(row["fault"])
+                    yield from msgpack.decode(row["news"], type=list[News])
+                    yield from (None, None)  # so that it is written now, and not with the next
+        except self._ray.exceptions.RayError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise Unavailable(f"Ray could not go on ({cause}); what is indexed is kept.") from error
+
+
+class _Job(NamedTuple):
+    settings: Settings
+    known: Path  # the catalogue's extract, whose name is new for each run
+    roots: list[Path]
+    cores: int
+
+
+_tools: dict[Path, tuple[LocalEmbedder, Decoders]] = {}  # a worker keeps them from task to task
+
+
+def _work(row: dict[str, bytes], job: _Job) -> dict[str, bytes | str]:
+    try:
+        cluster.check_shared(job.known, *job.roots)
+        if job.known not in _tools:
+            _tools[job.known] = _make_tools(job)
+        news = [*_embedded(msgpack.decode(row["paths"]), *_tools[job.known])]
+    except FlyrankError as error:
+        return {"news": b"", "fault": str(error)}
+    return {"news": msgpack.encode(news), "fault": ""}
+
+
+def _make_tools(job: _Job) -> tuple[LocalEmbedder, Decoders]:
+    os.environ.update(capacity.held_to(job.cores))
+    spec = Layout(job.settings.collection).read_manifest().model
+    assert spec
+    brief = Brief.of(spec, job.settings, f"{job.known.as_uri()}?immutable=1")
+    return LocalEmbedder(spec, take_device(job.settings, None), job.settings), Decoders(brief)
+
+
+def _embedded(paths: list[bytes], embedder: LocalEmbedder, decoders: Decoders) -> Iterator[News]:
+    stream = filter(None, decoders.read(paths, embedder.ahead))
+    while batch := [*islice(stream, embedder.batch)]:
+        views = [news for news in batch if isinstance(news, View)]
+        for view, vector in zip(views, embedder.embed([v.pixels for v in views]), strict=True):
+            view.pixels = vector.tobytes()
+        yield from batch
+
+
+@contextmanager
+def _extract(catalogue: Catalogue) -> Iterator[Path]:
+    """What a decoder asks of the catalogue, in a file that never changes and so needs no locks."""
+    (folder := catalogue.layout.derived).mkdir(exist_ok=True)
+    for stale in folder.glob("known-*"):
+        stale.unlink()
+    path, read = folder / f"known-{secrets.token_hex(8)}.sqlite", catalogue.database.execute
+    try:
+        with closing(sqlite3.connect(path)) as extract, extract:
+            extract.execute("CREATE TABLE items (key PRIMARY KEY, start, width) WITHOUT ROWID")
+            extract.execute("CREATE TABLE videos (key PRIMARY KEY, seconds_apart, whole)")
+            photos = read(f"SELECT key, start, width FROM items WHERE start = {STILL} ORDER BY key")
+            extract.executemany("INSERT INTO items VALUES (?, ?, ?)", photos)
+            extract.executemany("INSERT INTO videos VALUES (?, ?, ?)", read("SELECT * FROM videos"))
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
