@@ -41,9 +41,9 @@ def seeds_of(features):
     return features.vectors[order[np.argsort(features.labels[order].argmax(axis=1))]]
 
 
-def expand(real, count, path, *, in_order=False):
+def expand(real, count, path, *, in_order=False, part=0):
     """Write rows with the real ones' mean, covariance and most of their clustering."""
-    random, mean = np.random.default_rng(len(real)), real.mean(axis=0)
+    random, mean = np.random.default_rng(len(real) + part), real.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(real.T))
     colouring = (axes * np.sqrt(variances.clip(0))).T.astype(np.float32)
     rows = np.lib.format.open_memmap(path, "w+", np.float16, (count, real.shape[1]))
@@ -66,15 +66,15 @@ def collection(sets, count, folder, *, skewed=False):
         for part in parts:
             path = folder / f"{part[0].name}.npy"
             expand(np.vstack([*map(seeds_of, part)]), count // len(parts), path, in_order=skewed)
-            print(f"imported {count // len(parts):,} rows in {_import(path, draft)}", flush=True)
+            print(f"imported {count // len(parts):,} rows in {imported(path, draft)}", flush=True)
             path.unlink()
         draft.rename(made)
     return Follower(made).latest()
 
 
-def _import(path, folder):
+def imported(path, folder, *more):
     """Returns its time, and the most memory that no file backed."""
-    command = common.pipeline.command("import", folder, path, "--model", DEFAULT_MODEL)
+    command = common.pipeline.command("import", folder, path, "--model", DEFAULT_MODEL, *more)
     started, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -113,15 +113,15 @@ def top_rows(selector, batch):
     return [answer.rows for answer in answers]
 
 
-def exact_tops(rows, vectors):
+def exact_tops(rows, vectors, count=common.K):
     """Each query's true top rows, by NumPy in float32."""
     best, scores = np.empty((2, len(vectors), 0))
     for start in range(0, len(rows.vectors), 5 * _CHUNK):
         more = vectors @ rows.vectors[start : start + 5 * _CHUNK].astype(np.float32).T
-        places = np.argpartition(more, -common.K)[:, -common.K :]
+        places = np.argpartition(more, -count)[:, -count:]
         best = np.hstack([best, start + places])
         scores = np.hstack([scores, np.take_along_axis(more, places, 1)])
-    return np.take_along_axis(best, np.argsort(-scores)[:, : common.K], 1).astype(np.int64)
+    return np.take_along_axis(best, np.argsort(-scores)[:, :count], 1).astype(np.int64)
 
 
 def recalls(found, truths):

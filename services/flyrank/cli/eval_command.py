@@ -1,6 +1,5 @@
 """The options of `flyrank eval`."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -47,8 +46,6 @@ def evaluate(
     wanted: Wanted,
 ) -> None:
     """Run the paper's and the slides' experiments, and write tables, JSON and plots."""
-    # NumPy and SciPy each have a pool of threads, which would spin while the other works.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     with needs_extra("paper", "`flyrank eval`"):
         from flyrank.cli.evaluating import Evaluation
 

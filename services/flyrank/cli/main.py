@@ -14,6 +14,8 @@ from flyrank_protocol.errors import FlyrankError
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Before NumPy loads. Its idle threads would spin for 0.1 s, on cores that others need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     handler = logging.StreamHandler()
     for name in ("flyrank", "flyrank_protocol"):
         logging.getLogger(name).addHandler(handler)

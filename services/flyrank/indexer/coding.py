@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core import files
+from flyrank.core.arrays import Halves
 from flyrank.core.codes import codec, stored
 from flyrank.core.codes.codec import BLOCK, LAYOUT, Blocks
 from flyrank.core.codes.stored import Grouping, Stored
@@ -15,11 +17,13 @@ from flyrank.core.collection.choice import MAX_CODED_DIMENSION, PUBLISHED, Choic
 from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Rows
 from flyrank.core.mapped import map_file
+from flyrank.core.runtime.capacity import cores
 
 FEWEST_ROWS = 16_384  # below this, an exact scan is as quick
 MOST_DRIFT = 0.005  # of all rows; 2% of foreign rows already costs recall
 MOST_UNGROUPED = 1 / 64  # of all rows: every query scans them
 _CHUNK_BLOCKS = 32
+_MOST_THREADS = 4
 
 
 @contextmanager
@@ -58,11 +62,10 @@ def _extend(rows: Rows, before: Stored) -> Stored | None:
     codes, end = before.codes, rows.manifest.rows // BLOCK * BLOCK
     if end == codes.rows:
         return before
-    drifted, path, step = codes.drifted_rows, rows.layout.codes(codes), _CHUNK_BLOCKS * BLOCK
+    drifted, path = codes.drifted_rows, rows.layout.codes(codes)
     with path.open("ab") as file:
         file.truncate(before.blocks.nbytes)
-        for start in range(codes.rows, end, step):
-            blocks = before.codec.encode(rows.vectors[start : min(start + step, end)], start)
+        for blocks in _encoded(before.codec, rows.vectors[:end], codes.rows):
             file.write(blocks.tobytes())
             newer = blocks["outside"][blocks["row"] >= codes.fitted_rows]
             drifted += int((newer > before.codec.usual_outside).sum())
@@ -72,6 +75,15 @@ def _extend(rows: Rows, before: Stored) -> Stored | None:
     count = len(before.blocks) + (end - codes.rows) // BLOCK
     codes = replace(codes, rows=end, drifted_rows=drifted)
     return before._replace(codes=codes, blocks=map_file(path, LAYOUT, (count,)))
+
+
+def _encoded(fitted: codec.Codec, vectors: Halves, first: int) -> Iterator[Blocks]:
+    """A few chunks at once, since only the products would use several cores by themselves."""
+    step, count = _CHUNK_BLOCKS * BLOCK, min(cores(), _MOST_THREADS)
+    starts = range(first, len(vectors), step)
+    with ThreadPoolExecutor(count) as threads:
+        for some in (starts[at : at + 8 * count] for at in range(0, len(starts), 8 * count)):
+            yield from threads.map(lambda at: fitted.encode(vectors[at : at + step], at), some)
 
 
 def _regroup(layout: Layout, before: Stored) -> Codes:

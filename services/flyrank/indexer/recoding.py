@@ -62,8 +62,7 @@ def _in_child(rows: Rows, choice: Choice, codes: Codes) -> Codes:
     layout, total = rows.layout, rows.manifest.rows
     (note := layout.codes(codes).with_suffix(".failure")).parent.mkdir(parents=True, exist_ok=True)
     arguments = [str(layout.folder), msgspec.json.encode((choice, codes)).decode()]
-    # NumPy and SciPy each have a pool of threads, which would spin while the other works.
-    child = children.spawn(__name__, arguments, {"OPENBLAS_THREAD_TIMEOUT": "12"})
+    child = children.spawn(__name__, arguments)
     try:
         if (code := child.wait()) == _EXPLAINED and note.exists():
             raise BadInput(note.read_text())

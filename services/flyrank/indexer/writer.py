@@ -9,6 +9,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from flyrank.indexer.coding import update_codes
 from flyrank.indexer.storage import storage_errors, write_lock
 
 _CHUNK_ROWS = 16_384
+_LOOK_UPS = 512  # in one statement
 
 Identity = tuple[bytes, int]  # an item's `key` and `start`
 
@@ -81,9 +83,13 @@ class Writer:
         return Rows(self.layout, self._current())
 
     def items_with(self, identities: Iterable[Identity]) -> dict[Identity, int]:
-        find = "SELECT id FROM items WHERE key = ? AND start = ?"
-        found = ((each, self.database.execute(find, each).fetchone()) for each in identities)
-        return {identity: row[0] for identity, row in found if row}
+        found, rest = {}, iter(identities)
+        while some := [*islice(rest, _LOOK_UPS)]:
+            query = f"""SELECT key, start, id FROM (VALUES {",".join(["(?, ?)"] * len(some))})
+                        CROSS JOIN items ON key = column1 AND start = column2"""
+            for key, start, item in self.database.execute(query, [*chain.from_iterable(some)]):
+                found[key, start] = item
+        return found
 
     def add_items(self, new: Sequence[NewItem], vectors: Halves) -> None:
         last = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()[0] or 0
