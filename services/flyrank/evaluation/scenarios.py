@@ -92,13 +92,16 @@ def _train(features: Features, extras: Extras) -> Iterator[tuple[str, Floats]]:
     for name, rows in zip([*names, "the pool"], [*found, pool], strict=True):
         if not rows:
             raise BadInput(f"There is no usable example for {name} that is not ranked too.")
-    owners = np.repeat(np.arange(len(names)), [*map(len, found)])
-    own = (owners[:, None] == np.arange(len(names))).astype(np.int8)
-    examples = features.take(np.concatenate(found))
-    if len(names) > 1:
-        yield "3a", batch_svm.train(examples, np.where(own, own, -1))
-    against = np.full((len(pool), len(names)), -1, np.int8)
-    yield "3b", batch_svm.train(np.r_[examples, features.take(np.array(pool))], np.r_[own, against])
+    examples = np.unique(np.concatenate(found))
+    against = {"3a": examples, "3b": np.array(pool)} if len(names) > 1 else {"3b": np.array(pool)}
+    for scenario, negatives in against.items():
+        # A picture that is an example of a class is not also one of its negatives.
+        points = np.union1d(examples, negatives)
+        others = np.where(np.isin(points, negatives), -1, 0)
+        marks = np.array([np.where(np.isin(points, own), 1, others) for own in found], np.int8)
+        if not (marks == -1).any(axis=1).all():
+            raise BadInput(f"Scenario {scenario} has no negatives that are not examples too.")
+        yield scenario, batch_svm.train(features.take(points), marks.T)
 
 
 class _Judge:
