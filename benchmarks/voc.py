@@ -6,15 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from common import pipeline
+from flyrank.evaluation import datasets
 
-# The paper's 17 classes, each with its name as people write it.
-CLASSES = {
-    name.replace(" ", ""): name
-    for name in (
-        *"aeroplane bicycle boat bottle bus car chair cow dog horse motorbike sheep sofa".split(),
-        *("train", "dining table", "potted plant", "tv monitor"),
-    )
-}
 EXAMPLES = 20
 
 
@@ -32,15 +25,16 @@ def main():
     parser.add_argument("--collection", type=Path, required=True, help="indexed if need be")
     parser.add_argument("--draws", type=int, default=3, help="sets of examples for each class")
     arguments = parser.parse_args()
-    images = arguments.voc / "JPEGImages"
+    data = datasets.load(arguments.voc)
+    images = data.root
     print(pipeline.flyrank("index", arguments.collection, images).stdout, end="")
     print(f"{'':14}{'name':>8}{'examples':>10}{'possible':>10}")
     random, table = np.random.default_rng(0), []
     with pipeline.serve(arguments.collection) as client:
-        for name, words in CLASSES.items():
-            lines = (arguments.voc / "ImageSets/Main" / f"{name}_trainval.txt").read_text()
-            labels = {image: int(label) for image, label in map(str.split, lines.splitlines())}
-            present = [n for n in labels if labels[n] == 1 and (images / f"{n}.jpg").exists()]
+        for number in data.reported:
+            words, marks = data.classes[number], data.labels[:, number].tolist()
+            labels = {path.stem: mark for path, mark in zip(data.paths, marks, strict=True)}
+            present = sorted(name for name in labels if labels[name] == 1)
             by_examples = []
             for _ in range(arguments.draws):
                 drawn = random.choice(present, EXAMPLES, replace=False).tolist()

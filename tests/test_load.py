@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from flyrank.load.pacing import Plan, climb
+from flyrank.load.pacing import climb
+from flyrank.load.plan import Plan
 from flyrank_protocol.errors import Busy, Unusable
 from flyrank_protocol.messages import Usage
 from support.pipeline import flyrank, free_port, refusal, wait_for

@@ -169,3 +169,16 @@ def test_the_default_path_imports_none_of_them():
     script = """import sys, flyrank.ranker.service, flyrank.indexer.service, flyrank.cli.commands
 print([name for name in sys.modules if "published" in name or "faiss" in name])"""
     assert subprocess.check_output([sys.executable, "-c", script]) == b"[]\n"
+
+
+def test_published_codes_are_made_anew_when_a_folder_is_forgotten(index, tmp_path):
+    kept, gone = (
+        made.write_photos(tmp_path / name, 260, first) for name, first in [("a", 0), ("b", 300)]
+    )
+    index(kept, gone)
+    flyrank("recode", collection := tmp_path / "collection", "--codes", "frame1024", "--no-rescore")
+    flyrank("forget", collection, gone)
+    assert (status(collection)["items"], status(collection)["codes"]) == (260, "frame1024")
+    found = flyrank("search", collection, "--like", kept / "blue-101.jpg", "-k", 300).stdout.split()
+    assert (len(found), {os.path.dirname(path) for path in found}) == (260, {str(kept)})
+    assert all("blue-" in path for path in found[:50])

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from playwright.sync_api import expect
 from skimage.feature import fisher_vector
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
@@ -154,7 +156,7 @@ def test_fisher_vectors_serve_by_texture(tmp_path):
 
 
 def test_the_papers_preset_serves_a_text_by_web_examples(
-    resnet, photos, commons, web_options, tmp_path
+    resnet, photos, commons, web_options, tmp_path, page
 ):
     collection, model = tmp_path / "collection", f"{resnet}+aug+pca16"
     options = "--preset", "paper", "--model", model, "--pool-images", 32, *web_options
@@ -186,6 +188,18 @@ def test_the_papers_preset_serves_a_text_by_web_examples(
         ranking = client.search(text="moss", positives=[upload(photos / "red-003.jpg")])
         assert colours(ranking) == {"red"}
         assert "the text counts for nothing" in ranking["notes"][0]
+
+        commons.requests.clear()
+        page.goto(client.link)
+        expect(page.locator("#unwanted")).to_be_hidden()
+        page.get_by_role("searchbox").press_sequentially("moss\n")
+        expect(page.get_by_text("Turn on Web examples")).to_be_visible()
+        assert commons.requests == []
+        page.get_by_role("switch", name="Web examples").check()
+        expect(page.locator("#grid > li").first).to_have_attribute("title", re.compile("green-"))
+        expect(page.get_by_role("searchbox")).to_have_value("moss")
+        expect(page.get_by_text("Settled in")).to_be_visible()
+
         commons.reset([])
         reply = client.request("POST", "/v1/search", {"text": "lichen", "web": True})
         assert "gave none: it found no images" in reply.json()["error"]["message"]
@@ -211,7 +225,7 @@ def test_crops_and_a_fixed_pool_change_what_is_learnt(collection, photos, exampl
 
     with serve(collection, "--trainer", "paper", "--negatives", examples / "green") as client:
         plain = np.array(learnt(client, **example)[0])
-    (pool,) = (collection / "derived/negatives").iterdir()
+    (pool,) = collection.glob("derived/negatives/*/*")
     negatives = Follower(pool).latest().vectors.astype(np.float32)
     with serve(collection, "--trainer", "paper", "--negatives", pool, "--crops", 4) as client:
         cropped, draft = learnt(client, **example)

@@ -91,7 +91,7 @@ def merged(selectors, question):
     parts = Parts(map(str, range(len(selectors))), question.limit)
     for number, selector in enumerate(selectors):
         ((rows, scores),) = selector.select([question])
-        parts.add(Selected(rows.tobytes(), scores.tobytes(), b"", 0, 0, 0, {str(number): 0}))
+        parts.add(Selected(rows.tobytes(), scores.tobytes(), b"", 0, 0, 0, {str(number): 0}, 3))
     return np.frombuffer(parts.merged().items, np.int64)
 
 
@@ -106,7 +106,7 @@ def test_with_codes_shards_hold_each_row_once_and_follow_a_growing_collection(tm
             selector.follow(rows)
         counts = [selector.scope(None).count for selector in selectors]
         assert (sum(counts), max(counts) - min(counts) <= 257) == (end, True)
-        held = [selector._shard.codes(selector._stored) for selector in selectors]
+        held = [selector.shard.codes(selector._stored) for selector in selectors]
         grouped = np.concatenate([e.blocks[: e.grouping.starts[-1]]["row"].ravel() for e in held])
         assert np.array_equal(
             np.sort(grouped[grouped != NO_ROW]), range(held[0].codes.grouped_rows)
@@ -118,7 +118,7 @@ def test_with_codes_shards_hold_each_row_once_and_follow_a_growing_collection(tm
                 top = merged(selectors, Question(weights, NOTHING, 100, pack_bits(passing)))
                 found.append(np.isin(np.argsort(-scores)[:100], top).mean())
         assert np.mean(found) >= 0.99
-    cached = sum(len(each) for each in selectors[0]._shard.vectors(rows))
+    cached = sum(len(each) for each in selectors[0].shard.vectors(rows))
     assert 2**17 < cached < 140_000 - 5000
 
 

@@ -333,6 +333,7 @@ class Status(Struct, frozen=True):
     columns: dict[str, ColumnType]
     model: str | None
     dimension: int
+    reads_text: bool
     codes: str
     row_bytes: int  # of the codes, or of the vectors that an exact search reads
     indexing: Indexing | None = None

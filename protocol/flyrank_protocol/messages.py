@@ -119,6 +119,7 @@ class Selected(Job, frozen=True):
     generation: int
     total: int  # of the items that were ranked
     shares: dict[str, float]  # of the collection, by the ranker that it is from
+    shards: int  # how many there are, as far as it knows
     sampled_items: bytes = b""
     sampled_scores: bytes = b""
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 import zmq
 
 from flyrank_protocol.errors import Unavailable
-from flyrank_protocol.sockets import Context, Ports, Socket, encrypt, guard, new_socket, publishes
+from flyrank_protocol.roles import publishes
+from flyrank_protocol.sockets import Context, Ports, Socket, encrypt, guard, new_socket
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from msgspec import DecodeError
 
 from flyrank_protocol.errors import BadInput, Unavailable
 from flyrank_protocol.messages import Message, decode, encode
+from flyrank_protocol.roles import publishes, role_of
 
 Socket = zmq.Socket[bytes]
 Context = zmq.Context[Socket]
@@ -29,15 +30,6 @@ def drain(socket: Socket) -> Iterator[Message]:
             return
         except (DecodeError, ValueError, RecursionError) as error:
             log.warning("ignored a malformed message: %s", error)
-
-
-def role_of(name: str) -> str:
-    """`ranker` for `ranker-2`."""
-    return name.partition("-")[0]
-
-
-def publishes(name: str) -> bool:
-    return role_of(name) in ("trainer", "ranker")
 
 
 def new_socket(context: Context, kind: int) -> Socket:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from flyrank.core import files
 from flyrank.core.runtime.settings import Settings
 from flyrank.fetcher.downloader import Downloader, Refused
 from flyrank.gateway import providers
-from flyrank.gateway.permits import Hosts
+from flyrank.gateway.permits import Hosts, Later, once_more_if_asked
 from flyrank.gateway.providers.base import Found, Provider
 from flyrank_protocol.errors import Unavailable, Unusable
 
-_DONE = ".done"
+_DONE = ".done"  # in a folder that need not be asked about again
+_SAVED = "[0-9]*"
 # They name no thing that is likely to be searched for.
 _VAGUE_WORDS = """
     miscellaneous random things stuff objects everyday assorted various photograph picture snapshot
@@ -32,23 +34,22 @@ log = logging.getLogger(__name__)
 
 
 def gather(settings: Settings, texts: Mapping[Path, str]) -> dict[str, str]:
-    """Into a folder for each, once. Returns why, for each text that gave nothing."""
+    """Into a folder for each. Returns why, for each text whose folder is still empty."""
     settings.check_provider()
     wanted = {folder: text for folder, text in texts.items() if not (folder / _DONE).exists()}
     return asyncio.run(_gather(settings, wanted))
 
 
-def negatives(settings: Settings, downloads: Path) -> Path:
-    """The folder with the pictures of a fixed pool."""
+def negatives(settings: Settings, downloads: Path, *, top_up: bool) -> Path:
+    """The folder of a fixed pool. What the web failed to give is asked for again to `top_up`."""
     if settings.negatives != "web":
-        return settings.negative_folder
-    words = _VAGUE_WORDS[: settings.pool_images]
-    asking = replace(settings, web_examples=settings.pool_images // len(words))
-    faults = gather(asking, {downloads / word: word for word in words})
-    if len(faults) == len(words):
-        raise Unavailable(f"The provider gave no negatives ({faults[words[0]]}).")
-    if faults:
-        log.warning("The pool has no pictures of %s of its %s words.", len(faults), len(words))
+        return Path(settings.negatives)
+    if top_up or not (downloads / _DONE).exists():
+        words = _VAGUE_WORDS[: settings.pool_images]
+        asking = replace(settings, web_examples=settings.pool_images // len(words))
+        if len(faults := gather(asking, {downloads / word: word for word in words})) == len(words):
+            raise Unavailable(f"The provider gave no negatives ({faults[words[0]]}).")
+        (downloads / _DONE).touch()
     return downloads
 
 
@@ -65,52 +66,60 @@ def _digest(text: str) -> str:
 
 
 async def _gather(settings: Settings, texts: Mapping[Path, str]) -> dict[str, str]:
-    faults, downloader, hosts = {}, Downloader(settings), Hosts()
-    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session, downloader:
-        provider = providers.choose(settings, session)
+    faults = {}
+    async with (
+        aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
+        aclosing(Downloader(settings)) as downloader,
+    ):
+        saver = _Saver(providers.choose(settings, session), downloader)
         for folder, text in texts.items():
             try:
-                await _save_all(provider, text, folder, downloader, hosts)
+                fault = await saver.save_all(text, folder)
             except Unusable as error:
-                faults[text] = str(error)
+                fault = str(error)
+            count = len([*folder.glob(_SAVED)])
+            log.info("%s images of %r%s.", count, text, f", and not all: {fault}" * bool(fault))
+            if not count:
+                faults[text] = fault or "it found no images"
     return faults
 
 
-async def _save_all(
-    provider: Provider, text: str, folder: Path, downloader: Downloader, hosts: Hosts
-) -> None:
-    images, _, fault = await provider.search(text)
-    log.info("%s gave %s images of %r.", provider.name, len(images), text)
-    folder.mkdir(parents=True, exist_ok=True)
-    saving = (_save(image, folder, rank, downloader, hosts) for rank, image in enumerate(images))
-    failures = [each for each in await asyncio.gather(*saving) if each]
-    if len(failures) == len(images):
-        raise Unusable(f"none of its images could be had: {failures[0]}")
-    if not fault:
-        (folder / _DONE).touch()
+class _Saver:
+    def __init__(self, provider: Provider, downloader: Downloader) -> None:
+        self._provider, self._downloader, self._hosts = provider, downloader, Hosts()
 
+    async def save_all(self, text: str, folder: Path) -> str | None:
+        """Returns why some are missing. The names keep the provider's order."""
+        images, lasting, fault = await self._provider.search(text)
+        folder.mkdir(parents=True, exist_ok=True)
+        for link in filter(Path.is_symlink, folder.glob(_SAVED)):  # a local folder may have changed
+            link.unlink()
+        saving = (self._save(image, folder, rank) for rank, image in enumerate(images))
+        failures = [each for each in await asyncio.gather(*saving) if each]
+        passing = (isinstance(e, Later) or e.cause in ("network", "timeout") for e in failures)
+        if lasting and len(failures) < len(images) and not any(passing):
+            (folder / _DONE).touch()
+        return fault or next(map(str, failures), None)
 
-async def _save(
-    image: Found, folder: Path, rank: int, downloader: Downloader, hosts: Hosts
-) -> str | None:
-    """Returns why not. The names keep the provider's order."""
-    name = _digest(image.url)
-    if any(folder.glob(f"*-{name}")):
+    async def _save(self, image: Found, folder: Path, rank: int) -> Unusable | None:
+        path = folder / f"{rank:03}-{(name := _digest(image.url))}"
+        if image.file:
+            path.symlink_to(os.fsdecode(image.file[0]))
+        elif not any(folder.glob(f"*-{name}")):
+            try:
+                files.replace(path, await once_more_if_asked(lambda: self._download(image)))
+            except Unusable as error:
+                return error
         return None
-    path = folder / f"{rank:03}-{name}"
-    if image.file:
-        path.symlink_to(os.fsdecode(image.file[0]))
-        return None
-    data, pause = b"", None
-    try:
-        permit = await hosts.of_found(image.url, image.wikimedia).acquire()
+
+    async def _download(self, image: Found) -> bytes:
+        permit = await self._hosts.of_found(image.url, image.wikimedia).acquire()
+        data, pause = b"", None
         try:
-            files.replace(path, data := await downloader.get(image.url))
+            return (data := await self._downloader.get(image.url))
         except Refused as refusal:
-            pause = refusal.retry_after
-            raise
+            if (pause := refusal.retry_after) is None:
+                raise
+            raise Later(str(refusal)) from refusal
         finally:
             permit.release(len(data), pause)
-    except Unusable as error:
-        return str(error)
-    return None

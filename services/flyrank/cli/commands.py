@@ -254,6 +254,6 @@ def run(
 @with_settings("collection", "bus", "stuck_seconds")
 def health(settings: Settings, service: Annotated[str, Argument(metavar="SERVICE")]) -> None:
     """Succeed if a process that `run` started here is at work. For a container's health check."""
-    from flyrank.cli import wiring
+    from flyrank.cli import vitals
 
-    wiring.check_pulse(settings, service)
+    vitals.check_pulse(settings, service)

@@ -63,7 +63,7 @@ class Evaluation:
         labels = LazyLabels(self._output)
         findings = scenarios.study(self._cache, methods, self._extras, labels, self._wanted.k)
         if labels.waiting:
-            labels.ask(self._settings, lambda: [*self._with_text(), DEFAULT_MODEL][0], _index)
+            labels.ask(self._settings, self._model_for_labelling, _index)
             findings.notes.append(
                 f"{labels.waiting:,} labels are missing, and count as wrong meanwhile. Run "
                 f"`flyrank serve --collection {shlex.quote(str(labels.collection))}`, open each "
@@ -75,9 +75,11 @@ class Evaluation:
         if self._data.stored:
             return "needs pictures"
         preset: dict[str, Any] = PRESETS["paper"]
+        usual = {name: getattr(Settings(), name) for name in preset}
+        usual["model"] = DEFAULT_MODEL
         systems = {model: replace(self._settings, model=model) for model in self._models} or {
             "--preset paper": replace(self._settings, **preset),
-            "the defaults": replace(self._settings, model=DEFAULT_MODEL, negatives="collection"),
+            "the defaults": replace(self._settings, **usual),
         }
         return live.study(self._cache, systems, self._extras, private_server, self._wanted.k)
 
@@ -92,6 +94,12 @@ class Evaluation:
             return hashing.study(features, learnt or hashing.THE_SLIDES, self._wanted.k)
         except BadInput as error:
             return f"cannot run ({str(error).rstrip('.')})"
+
+    def _model_for_labelling(self) -> str:
+        """A bare network, which needs no fitting to the few pictures."""
+        network = source.describe([*self._with_text(), DEFAULT_MODEL][0]).network
+        assert network
+        return network.id
 
     def _with_text(self) -> list[str]:
         models = self._models or [DEFAULT_MODEL]
@@ -118,7 +126,11 @@ class Evaluation:
             name, fault = next(iter(faults.items()))
             raise Unavailable(f"The provider gave no examples of {name!r} ({fault}).")
         downloads = home / f"pool-{settings.pool_images}"
-        folder = gathering.negatives(replace(settings, negatives=pool), downloads) if pool else None
+        folder = (
+            gathering.negatives(replace(settings, negatives=pool), downloads, top_up=True)
+            if pool
+            else None
+        )
         return scenarios.Extras(distractors, web, folder)
 
 

@@ -45,14 +45,14 @@ def index(settings: Settings, request: Request) -> None:
         f"{summary.embedded:,} new{moments}, {summary.recognised:,} moved or copied, "
         f"{found.unchanged:,} unchanged, {summary.gone:,} gone, {len(skipped):,} skipped."
     )
-    fill_any_pool(settings)
+    fill_any_pool(settings, top_up=True)
 
 
-def fill_any_pool(settings: Settings) -> None:
+def fill_any_pool(settings: Settings, *, top_up: bool = False) -> None:
     if settings.negatives != "collection":
         from flyrank.cli.pooling import fill_pool
 
-        fill_pool(settings)
+        fill_pool(settings, top_up=top_up)
 
 
 def forget(settings: Settings, folder: Path) -> None:

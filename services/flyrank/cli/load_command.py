@@ -7,18 +7,11 @@ from typer import Argument, Option
 
 from flyrank.cli.options import QUERYING, AsJson, Force, with_settings
 from flyrank.core.runtime.settings import Settings
+from flyrank.load.plan import Plan
 from flyrank_protocol.limits import MAX_OPEN_QUERIES
 
 Stage = Literal["fetcher", "featurizer", "trainer", "ranker", "gateway"]
 Work = Literal["item", "text", "image", "download", "click"]
-
-
-class Pace(NamedTuple):
-    rate: Annotated[float, Option(min=0.1, max=1e6, help="Requests a second, at first.")] = 10
-    growth: Annotated[float, Option(min=1, max=10, help="The rate's factor at each step.")] = 1.5
-    steps: Annotated[int, Option(min=1, max=200, help="The most steps.")] = 18
-    seconds: Annotated[float, Option(min=0.1, max=3600, help="Of each step.")] = 5
-    timeout: Annotated[float, Option(min=0.1, max=600, help="A later answer has failed.")] = 20
 
 
 class Crowd(NamedTuple):
@@ -42,7 +35,7 @@ class Crowd(NamedTuple):
 def load(
     settings: Settings,
     stage: Annotated[Stage, Argument(metavar="STAGE", show_default=False)],
-    pace: Pace,
+    plan: Plan,
     crowd: Crowd,
     work: Annotated[Work | None, Option(help="What each request is.", show_default=False)] = None,
     plot: Annotated[Path | None, Option(help="Also draw a .png, .svg or .pdf.")] = None,
@@ -52,4 +45,4 @@ def load(
     """Offer a rising load to a fetcher, featurizer, trainer, ranker or gateway of its own."""
     from flyrank.cli import loading
 
-    loading.load(settings, stage, work, pace, crowd, plot=plot, force=force, as_json=as_json)
+    loading.load(settings, stage, work, plan, crowd, plot=plot, force=force, as_json=as_json)

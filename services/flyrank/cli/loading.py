@@ -16,17 +16,19 @@ import msgspec
 from yarl import URL
 
 from flyrank.cli import serving
-from flyrank.cli.load_command import Crowd, Pace, Stage, Work
+from flyrank.cli.load_command import Crowd, Stage, Work
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.terminal import warn
-from flyrank.cli.wiring import cause_of_death, short_temporary_folder
+from flyrank.cli.vitals import cause_of_death
+from flyrank.cli.wiring import short_temporary_folder
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime import capacity, children
 from flyrank.core.runtime.settings import Settings
 from flyrank.load import report, stages
 from flyrank.load.clients import Clients
 from flyrank.load.links import open_link
-from flyrank.load.pacing import Plan, Step, Target, climb, patiently
+from flyrank.load.pacing import Step, Target, climb, patiently
+from flyrank.load.plan import Plan
 from flyrank_protocol import servers
 from flyrank_protocol.errors import BadInput, Unavailable
 
@@ -47,7 +49,7 @@ def load(
     settings: Settings,
     stage: Stage,
     work: Work | None,
-    pace: Pace,
+    plan: Plan,
     crowd: Crowd,
     *,
     plot: Path | None,
@@ -55,7 +57,7 @@ def load(
     as_json: bool,
 ) -> None:
     work = work or ("click" if crowd.live else _WORK[stage][0])
-    _check(stage, work, pace, crowd)
+    _check(stage, work, plan, crowd)
     if plot:
         _check_plot(plot, force=force)
     capacity.allow_open_files()
@@ -71,7 +73,7 @@ def load(
             server = stack.enter_context(serving.private_server(settings))
             url = URL(server.tcp or "") if crowd.tcp else URL(server.url)
             target = _clients(url, server.token, work, crowd, tell)
-        steps = asyncio.run(_run(target, Plan(*pace), tell))
+        steps = asyncio.run(_run(target, plan, tell))
     if as_json:
         print(msgspec.json.encode(steps).decode())
     else:
@@ -139,12 +141,12 @@ async def _clients(
             await clients.close()
 
 
-def _check(stage: Stage, work: Work, pace: Pace, crowd: Crowd) -> None:
+def _check(stage: Stage, work: Work, plan: Plan, crowd: Crowd) -> None:
     if stage != "gateway" and crowd != Crowd():
         raise BadInput("--tcp, --address, --live, --heavy and --rude are only for the gateway.")
     if work not in _WORK[stage]:
         raise BadInput(f"The {stage} takes as --work {' or '.join(_WORK[stage])}, not {work}.")
-    if not all(map(math.isfinite, pace)):
+    if not all(map(math.isfinite, plan)):
         raise BadInput("The rate, its growth and the times must be numbers.")
 
 

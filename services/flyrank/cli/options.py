@@ -51,6 +51,10 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
                 if (source := context.get_parameter_source(name)) and source.name == "DEFAULT":
                     chosen[name] = value
             chosen["collection"] = chosen.get("collection", Path()).expanduser().absolute()
+            if chosen.get("negatives", "web") not in ("collection", "web"):  # for other machines
+                chosen["negatives"] = str(Path(chosen["negatives"]).expanduser().absolute())
+            if chosen.get("ray") and chosen["device"].startswith("cuda"):  # Ray hands the GPUs out
+                chosen["device"] = "auto"
             capacity.keep_within(chosen.get("threads"), chosen["collection"])
             made = {name: group(*map(values.pop, group._fields)) for name, group in groups.items()}
             command(Settings(**chosen), **made, **values)

@@ -14,12 +14,13 @@ from typing import Any
 
 from msgspec import json
 
-from flyrank.cli import wiring
+from flyrank.cli import vitals, wiring
+from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime import capacity, children, cluster
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.errors import FlyrankError, Unavailable
 from flyrank_protocol.relay import relay
-from flyrank_protocol.sockets import role_of
+from flyrank_protocol.roles import role_of
 
 _CPUS = 0.1  # a worker is idle most of the time, and a reservation would keep other jobs waiting
 
@@ -29,10 +30,11 @@ log = logging.getLogger(__name__)
 class Placed:
     def __init__(self, ray: Any, settings: Settings, arguments: list[str]) -> None:
         self.arguments, self._ray = arguments, ray
-        nodes = sum(node["Alive"] for node in ray.nodes())
-        gpus = int(ray.cluster_resources().get("GPU", 0)) * (settings.device != "cpu")
+        nodes = len(gpus := cluster.gpus_by_node(ray, settings.device))
         on_gpus = [name for name in settings.workers if role_of(name) != "fetcher"]
-        share = 1 / math.ceil(len(on_gpus) / gpus) if gpus else 0
+        # As large as can be, since Ray packs them, but so that all still fit with a node lost.
+        left = sum(gpus) - max(gpus) or sum(gpus)
+        share = 1 / math.ceil(len(on_gpus) / left) if left else 0
         actor = ray.remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(
             _Keeper
         )
@@ -53,7 +55,7 @@ class Placed:
             try:
                 cause = self._ray.get(run)
             except self._ray.exceptions.RayError as error:
-                cause = str(error).strip().rpartition("\n")[2]
+                cause = cluster.cause(error)
             raise Unavailable(f"The {self._runs[run]} could not start: {cause.rstrip('.')}.")
 
 
@@ -74,12 +76,13 @@ class _Keeper:
 
         bus = Path(tempfile.mkdtemp(prefix="flyrank-", dir=wiring.short_temporary_folder()))
         try:
-            cluster.check_shared(settings.collection)
+            if not (manifest := Layout(settings.collection).manifest).exists():
+                raise cluster.not_shared(os.uname().nodename, bytes(manifest))
             environment = replace(settings, bus=bus).as_environment() | capacity.divided(
                 name, alike
             )
             code = children.spawn("flyrank", ["run", name, *arguments], environment).wait()
-            cause, worked = wiring.cause_of_death(bus, name, code), wiring.has_worked(bus, name)
+            cause, worked = vitals.cause_of_death(bus, name, code), vitals.has_worked(bus, name)
         except FlyrankError as error:
             cause, worked = str(error), False
         finally:

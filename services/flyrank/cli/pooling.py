@@ -3,12 +3,13 @@
 import logging
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from flyrank import gathering
 from flyrank.cli.indexing import take_in
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.collection.pool import follow_pool, pool_folder
+from flyrank.core.collection.pool import follow_pool, pool_folder, pool_home
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer import storage
 from flyrank.indexer.survey import Request, survey
@@ -17,13 +18,13 @@ from flyrank_protocol.errors import BadInput
 log = logging.getLogger(__name__)
 
 
-def fill_pool(settings: Settings) -> None:
+def fill_pool(settings: Settings, *, top_up: bool) -> None:
     """Only what is new is embedded, so it can be interrupted."""
-    if (folder := pool_folder(settings)) and folder != settings.negative_folder:
+    if (folder := pool_folder(settings)) and folder != Path(settings.negatives):
         if not (spec := Layout(settings.collection).read_manifest().model):
             raise BadInput("The collection has no model, so --negatives must be a collection too.")
         request = Request.of(
-            [gathering.negatives(settings, folder.with_suffix(".web"))], None, None
+            [gathering.negatives(settings, pool_home(settings) / "web", top_up=top_up)], None, None
         )
         request.check(None, folder)
         fitted = settings.collection / spec.fitted_file
@@ -32,5 +33,5 @@ def fill_pool(settings: Settings) -> None:
         with closing(Catalogue(Layout(folder))) as catalogue:
             if not (found := survey(catalogue, request)).is_idle:
                 log.info("Embedding the pool of negatives, once.")
-                take_in(replace(settings, collection=folder), spec, request, found)
+                take_in(replace(settings, collection=folder, ray=None), spec, request, found)
     follow_pool(settings)

@@ -9,14 +9,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from flyrank.cli import wiring
+from flyrank.cli import vitals, wiring
 from flyrank.core import files
 from flyrank.core.runtime import children, logs
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, run_worker
 from flyrank.indexer.survey import Request
 from flyrank_protocol.errors import BadInput, FlyrankError
-from flyrank_protocol.sockets import Bus, role_of
+from flyrank_protocol.roles import role_of
+from flyrank_protocol.sockets import Bus
 
 
 def run(
@@ -43,7 +44,7 @@ def run(
             # A command in a container has its peers in the environment, and its own are not those.
             network = None if supervised else wiring.network(settings)
             place = wiring.relayed(settings, relay) if relay else network or folder
-            bus, pulse = Bus(place, name, settings.named("ranker")), wiring.pulse(settings, name)
+            bus, pulse = Bus(place, name, settings.named("ranker")), vitals.pulse(settings, name)
             if name == "gateway":
                 home = folder if private else settings.collection
                 _run_gateway(settings, bus, listeners, home, pulse)
@@ -53,8 +54,8 @@ def run(
         if not supervised:
             raise
         with suppress(OSError):  # the supervisor may be gone, and its folder with it
-            wiring.refusal_note(folder, name).write_text(str(error))
-        os._exit(wiring.REFUSED)
+            vitals.refusal_note(folder, name).write_text(str(error))
+        os._exit(vitals.REFUSED)
 
 
 def _check_collection(settings: Settings, name: str, request: Request) -> None:

@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flyrank.cli.wiring import REFUSED, cause_of_death, short_temporary_folder
+from flyrank.cli.vitals import REFUSED, cause_of_death
+from flyrank.cli.wiring import short_temporary_folder
 from flyrank.core.runtime import capacity, children
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.survey import Request

@@ -18,7 +18,7 @@ from flyrank.core.runtime.capacity import spare_bytes
 _HEADROOM = 2**26
 _PASS_SECONDS = 30
 _SLICE = 2**26
-_SURELY_FITS = 2**31  # or at least it is not worth asking, at every click
+_SURELY_FITS = 2**29  # or at least it is not worth asking, at every click
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p

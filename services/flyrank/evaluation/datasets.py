@@ -59,16 +59,20 @@ def load(path: Path, classes: Sequence[str] = ()) -> Dataset:
         data = _voc(path) if (path / "ImageSets").is_dir() else _by_folder(path)
     if not classes:
         return data.checked()
-    places = {name.replace(" ", ""): place for place, name in enumerate(data.classes)}
-    if unknown := [name for name in classes if name.replace(" ", "") not in places]:
+    places = {_plain(name): place for place, name in enumerate(data.classes)}
+    if unknown := [name for name in classes if _plain(name) not in places]:
         raise BadInput(f"There is no class {unknown[0]!r}, but {', '.join(data.classes)}.")
-    chosen = [*dict.fromkeys(places[name.replace(" ", "")] for name in classes)]
+    chosen = [*dict.fromkeys(places[_plain(name)] for name in classes)]
     return data._replace(
         classes=[data.classes[place] for place in chosen],
         labels=data.labels[:, chosen],
         reported=[*range(len(chosen))],
         stored=data.stored and (data.stored[0], data.stored[1][chosen]),
     ).checked()
+
+
+def _plain(name: str) -> str:
+    return name.replace(" ", "").replace("_", "")
 
 
 def _voc(folder: Path) -> Dataset:

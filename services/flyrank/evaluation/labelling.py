@@ -44,6 +44,10 @@ class LazyLabels:
         folders = {name: self._links.resolve() / _concept_name(name) for name in self._wanted}
         for name, wanted in self._wanted.items():
             folders[name].mkdir(parents=True, exist_ok=True)
+            labelled = {content.hex()[:8] for content in self._known.get(folders[name].name, ())}
+            for link in filter(Path.is_symlink, folders[name].iterdir()):
+                if link.name[:8] not in labelled:  # it has left the top, or is made anew below
+                    link.unlink()
             for content, path in wanted.items():
                 (link := folders[name] / f"{content.hex()[:8]}-{path.name[-50:]}").unlink(True)
                 link.symlink_to(path)

@@ -22,6 +22,7 @@ from flyrank.evaluation.report import Cell, Findings, Panel, Table
 from flyrank.evaluation.scenarios import Extras
 from flyrank_protocol import api
 from flyrank_protocol.client import Client
+from flyrank_protocol.errors import BadInput
 from flyrank_protocol.limits import MAX_K
 
 Serve = Callable[[Settings], AbstractContextManager[api.Announcement]]
@@ -43,15 +44,24 @@ def study(
     cache: Cache, systems: Mapping[str, Settings], extras: Extras, serve: Serve, k: int
 ) -> Findings:
     rows: list[list[Cell]] = []
+    notes = []
     by_time: dict[tuple[str, str], Panel] = {}
     by_count: dict[tuple[str, str], Panel] = {}
     for system, settings in systems.items():
-        features = cache.of(settings.model or "")
-        data = features.data
-        with _serving(features, settings, extras, serve) as client:
-            for number in _classes(data):
+        try:
+            data = (features := cache.of(settings.model or "")).data
+        except BadInput as error:
+            notes.append(f"{system} is left out. {error}")
+            continue
+        given = {number: _examples(features, number, extras) for number in _classes(data)}
+        pool = [*extras.rows_in(extras.pool, features)] or features.rows[data.train].tolist()
+        pool = np.setdiff1d(pool, [row for each in given.values() for row in each]).tolist()
+        if settings.negatives != "collection" and not extras.pool:
+            notes.append(f"For {system}, the other training pictures stand in for the fixed pool.")
+        with _serving(features, settings, pool, serve) as client:
+            for number, paths in given.items():
                 name, labels = data.classes[number], data.labels[~data.train, number]
-                examples = _examples(features, number, extras)
+                examples = [path.read_bytes() for path in paths.values()]
                 text = name if features.spec and features.spec.text_length else None
                 moments = _as_they_arrive(client, text, examples, labels, k)
                 times, used, precisions = zip(*moments, strict=True)
@@ -67,6 +77,8 @@ def study(
                 best = float(min((labels == 1).sum() / k, 1))
                 timing = times[0], *_converged(moments)[:2], times[-1]
                 rows.append([system, name, *timing, precisions[-1], *at, best])
+    if not rows:
+        raise BadInput(notes[0])
     columns = [
         "System",
         "Class",
@@ -78,20 +90,19 @@ def study(
     columns += [f"P@{k}", *(f"from {n}, no text" for n in (1, 5, _ONE_BY_ONE)), "Best possible"]
     table = Table(f"Examples that arrive at {IMAGES_A_SECOND} a second", columns, rows)
     plots = {"precision-by-time": _by_measure(by_time), "precision-by-count": _by_measure(by_count)}
-    return Findings(data.about, [table], plots)
+    return Findings(data.about, [table], plots, notes)
 
 
 @contextmanager
 def _serving(
-    features: Features, settings: Settings, extras: Extras, serve: Serve
+    features: Features, settings: Settings, pool: list[int], serve: Serve
 ) -> Iterator[Client]:
-    """On the ranked pictures. With no pool at hand, the training pictures stand in for one."""
+    """On the ranked pictures."""
     train = features.data.train
     with tempfile.TemporaryDirectory(prefix="flyrank-") as scratch:
         collection = features.as_collection(features.rows[~train], Path(scratch, "ranked"))
         if settings.negatives != "collection":
-            pool = np.array([*extras.rows_in(extras.pool, features)] or features.rows[train])
-            folder = features.as_collection(pool, Path(scratch, "pool"))
+            folder = features.as_collection(np.array(pool, np.int64), Path(scratch, "pool"))
             settings = replace(settings, negatives=str(folder))
         own = replace(settings, collection=collection, model=None, allow_host=["127.0.0.1"])
         with serve(own) as server, Client(lambda: server, 60) as client:
@@ -103,14 +114,17 @@ def _classes(data: Dataset) -> list[int]:
     return papers if len(papers) == len(_PAPERS_CLASSES) else data.reported[:4]
 
 
-def _examples(features: Features, number: int, extras: Extras) -> list[bytes]:
+def _examples(features: Features, number: int, extras: Extras) -> dict[int, Path]:
+    """By their rows, in random order."""
     data = features.data
     if extras.web:
-        paths = [*extras.rows_in(extras.web[data.classes[number]], features).values()][:_EXAMPLES]
+        found = [*extras.rows_in(extras.web[data.classes[number]], features).items()][:_EXAMPLES]
     else:
-        paths = [data.paths[n] for n in np.flatnonzero(data.train & (data.labels[:, number] == 1))]
-    order = np.random.default_rng(0).permutation(len(paths))[:_EXAMPLES]
-    return [paths[place].read_bytes() for place in order]
+        members = np.flatnonzero(data.train & (data.labels[:, number] == 1))
+        found = [(features.rows[each], data.paths[each]) for each in members]
+    return dict(
+        found[each] for each in np.random.default_rng(0).permutation(len(found))[:_EXAMPLES]
+    )
 
 
 def _as_they_arrive(

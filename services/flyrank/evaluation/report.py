@@ -57,7 +57,11 @@ class Findings(Struct):
 
 def _shown(cell: Cell) -> str:
     if isinstance(cell, str):
-        return printable(cell).translate({ord(each): f"\\{each}" for each in "|<\\"}).replace("](", "]\\(")
+        return (
+            printable(cell)
+            .translate({ord(each): f"\\{each}" for each in "|<\\"})
+            .replace("](", "]\\(")
+        )
     if cell is None:
         return ""
     return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.3f}"

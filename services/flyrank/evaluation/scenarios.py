@@ -14,6 +14,7 @@ from flyrank.evaluation.features import Cache, Features
 from flyrank.evaluation.labelling import LazyLabels
 from flyrank.evaluation.methods import Gallery, Method
 from flyrank.evaluation.report import Cell, Findings, Panel, Table
+from flyrank.trainer.recipes import pool_rows
 from flyrank_protocol.errors import BadInput
 
 
@@ -50,22 +51,23 @@ def study(
     costs: dict[str, list[Cell]] = {}
     notes, trained = [], {}
     for method in methods:
-        features = cache.of(method.model)
-        data = features.data
         try:
+            data = (features := cache.of(method.model)).data
             choice = completed(method.codes, int(data.train.sum()), features.dimension)
+            distractors = extras.rows_in(extras.distractors, features)
+            for row in features.rows.tolist():
+                distractors.pop(row, None)
+            gallery = Gallery(
+                features, choice, np.array([*features.rows[~data.train], *distractors])
+            )
         except BadInput as error:
             notes.append(f"{method.name} is left out. {error}")
             continue
         if method.model not in trained:
             trained[method.model] = dict(_train(features, extras))
-        distractors = extras.rows_in(extras.distractors, features)
-        for row in features.rows.tolist():
-            distractors.pop(row, None)
         if extras.distractors and not distractors:
             raise BadInput(f"{extras.distractors} holds no picture besides the labelled ones.")
-        rows = np.array([*features.rows[~data.train], *distractors])
-        gallery, judge = Gallery(features, choice, rows), _Judge(features, distractors, labels, k)
+        judge = _Judge(features, distractors, labels, k)
         results[method.name] = {
             scenario: outcomes
             for source, weights in trained[method.model].items()
@@ -88,7 +90,8 @@ def _train(features: Features, extras: Extras) -> Iterator[tuple[str, Floats]]:
         return
     names = [data.classes[each] for each in data.reported]
     found = [[*extras.rows_in(extras.web[name], features)] for name in names]
-    pool = [*extras.rows_in(extras.pool, features)]
+    pool = np.random.default_rng(0).permutation([*extras.rows_in(extras.pool, features)]).tolist()
+    pool = pool[: pool_rows(features.dimension)]  # as many as the trainer would take
     for name, rows in zip([*names, "the pool"], [*found, pool], strict=True):
         if not rows:
             raise BadInput(f"There is no usable example for {name} that is not ranked too.")

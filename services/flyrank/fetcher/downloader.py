@@ -31,10 +31,7 @@ class Downloader:
             timeout=aiohttp.ClientTimeout(total=web.DOWNLOAD_SECONDS),
         )
 
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, *_: object) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
     async def get(self, address: str) -> bytes:

@@ -10,7 +10,7 @@ from flyrank.core.arrays import Floats, Integers, floats, integers, unpack_bits
 from flyrank.core.mapped import take
 from flyrank.gateway import cutoff
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.inputs import Marks
+from flyrank.gateway.lessons import Marks
 from flyrank.gateway.ranked import Listing, Ranked, Scored
 from flyrank.gateway.variety import Folded, varied
 from flyrank_protocol import api

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from flyrank.core.arrays import Integers
 from flyrank.core.concepts.records import Label
 from flyrank.gateway import metrics
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.examples import Source, Sources
-from flyrank.gateway.permits import Later
+from flyrank.gateway.lessons import Marks, Ready, make_lesson
+from flyrank.gateway.permits import once_more_if_asked
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
 from flyrank_protocol.messages import Embedded, EmbedText, Train
@@ -27,13 +27,6 @@ _PICTURES_AT_ONCE = 16  # for each query, so that a heavy one leaves room for th
 _LATE = "not ready within the budget"
 
 log = logging.getLogger(__name__)
-
-
-class Marks(NamedTuple):
-    """A lesson's positives that the user chose."""
-
-    ticked: Integers  # items
-    shown: list[int]  # the places of the others
 
 
 class Progress(NamedTuple):
@@ -112,12 +105,14 @@ class Inputs:
             await asyncio.wait(waiting)
 
     def progress(self) -> Progress:
-        ready: list[tuple[Source, bytes]] = []
+        ready: list[Ready] = []
         failed = []
         sources = self._sources()
         for key, source in sorted(sources.items()):
-            if vector := source.vector or ((done := self._embedded(key)) and done.vector):
-                ready.append((source, vector))
+            if source.vector:
+                ready.append(Ready(source, source.vector, source.label.crops))
+            elif done := self._embedded(key):
+                ready.append(Ready(source, done.vector, done.crops))
             elif reason := self._reason(source):
                 failed.append(api.FailedExample(source.name, reason))
         counts = api.ExampleCounts(len(ready), len(sources) - len(ready) - len(failed), failed)
@@ -128,9 +123,12 @@ class Inputs:
             error = task.exception()
             assert isinstance(error, FlyrankError)
             return progress._replace(complete=True, error=error)
-        wants = self._query.text in self._words or any(source.label.positive for source, _ in ready)
+        wants = self._query.text in self._words or any(each.source.label.positive for each in ready)
         if wants and all(task.done() for task in words):
-            return self._with_lesson(progress, ready)
+            said = {each: task.result().vector for each, task in self._words.items()}
+            text, unwanted = self._query.text or "", [said[w] for w in sorted(self._query.unwanted)]
+            lesson, marks = make_lesson(said.get(text), unwanted, ready, self._query.k)
+            return progress._replace(lesson=lesson, marks=marks)
         if progress.complete:
             reasons = "; ".join(f"{each.example}: {each.reason}" for each in failed[:10])
             if self._search and not reasons:
@@ -201,35 +199,6 @@ class Inputs:
     def _reason(self, source: Source) -> str | None:
         return source.fault or _fault(self._pictures.get(source.label.key))
 
-    def _with_lesson(self, progress: Progress, ready: list[tuple[Source, bytes]]) -> Progress:
-        positives = [(source, vector) for source, vector in ready if source.label.positive]
-        negatives = [(source, vector) for source, vector in ready if not source.label.positive]
-        ticked, crossed = (
-            np.array([source.item for source, _ in side if source.item is not None], np.int64)
-            for side in (positives, negatives)
-        )
-        outside = [place for place, (source, _) in enumerate(positives) if source.item is None]
-        text, unwanted = self._query.text, sorted(self._query.unwanted)
-        whole = b"".join(vector for _, vector in positives)
-        crops = b"".join(self._crops(positives[place][0]) for place in outside)
-        more = len(crops) // len(positives[0][1]) if crops else 0
-        lesson = Train(
-            text=self._words[text].result().vector if text and text in self._words else None,
-            positives=whole + crops,
-            negatives=b"".join(vector for _, vector in negatives),
-            outside=[*outside, *range(len(positives), len(positives) + more)],
-            excluded=crossed.tobytes(),
-            limit=self._query.k,
-            unwanted=b"".join(self._words[each].result().vector for each in unwanted),
-        )
-        shown = [place for place in outside if positives[place][0].label.credit is None]
-        return progress._replace(lesson=lesson, marks=Marks(ticked, shown))
-
-    def _crops(self, source: Source) -> bytes:
-        if source.vector:
-            return source.label.crops
-        return done.crops if (done := self._embedded(source.label.key)) else b""
-
     def _notes(self) -> list[str]:
         notes = []
         if self._query.text and not (self._words or self._query.web):
@@ -282,10 +251,7 @@ class Inputs:
         assert source.request
         request, ask = replace(source.request, keep=keep), self._backend.workers.ask
         async with self._slots:
-            try:
-                return await ask(request, Embedded, source.host)
-            except Later:  # the host's next permit comes after the pause that it asked for
-                return await ask(request, Embedded, source.host)
+            return await once_more_if_asked(lambda: ask(request, Embedded, source.host))
 
     async def _find(self, text: str) -> None:
         started = time.perf_counter()

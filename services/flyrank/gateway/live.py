@@ -16,7 +16,7 @@ from flyrank.gateway import metrics
 from flyrank.gateway.answer import Answer, View
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.inputs import Inputs, Progress
-from flyrank.gateway.ranked import Ranked
+from flyrank.gateway.ranked import rank
 from flyrank.gateway.room import Claim
 from flyrank.gateway.teaching import Teaching
 from flyrank_protocol import api
@@ -27,7 +27,6 @@ from flyrank_protocol.errors import (
     Unavailable,
     from_code,
 )
-from flyrank_protocol.messages import Select, Train
 
 T = TypeVar("T")
 
@@ -55,7 +54,6 @@ class LiveQuery:
         self._running: list[asyncio.Task[None] | asyncio.TimerHandle] = []
         self._answer: Answer | None = None
         self._paged = False
-        self._overdue: FlyrankError | None = None  # a shard has stayed away for long
         self._claim = Claim(backend.room)
 
     async def open(self, query: api.Query) -> None:
@@ -142,8 +140,6 @@ class LiveQuery:
                 raise from_code(self.ranking.error.code, self.ranking.error.message)
             if self.ranking and self.ranking.settled:
                 return self.ranking
-            if self._overdue:
-                raise Unavailable(str(self._overdue))
             await self._news.wait()
 
     async def answer(self, revision: int | None, *, paging: bool = False) -> Answer:
@@ -169,7 +165,6 @@ class LiveQuery:
     def _next_revision(self, started: float) -> None:
         self._stop()
         self.revision, self.ranking, self._paged = self.revision + 1, None, False
-        self._overdue = None
         query, sources, *_ = self.teaching.told
         self.inputs.change(query, sources)
         self._claim.hold(self.teaching.size())
@@ -192,7 +187,8 @@ class LiveQuery:
                 await self._rank(started, milestones)
             except FlyrankError as error:
                 if self.ranking and self.ranking.coverage is not None and error.cause == "timeout":
-                    self._overdue = error.bare()  # readers keep the part, and the rest may yet come
+                    # Whoever waits is told. Readers keep the part, and the rest may yet come.
+                    self.ranking = replace(self.ranking, error=api.Problem.of(error))
                     self._announce()
                     continue
                 if not (self.ranking and self.ranking.error):
@@ -227,8 +223,15 @@ class LiveQuery:
         if not progress.lesson:
             return
         lesson = replace(progress.lesson, within=told.scope.bits if told.scope else None)
-        async with aclosing(self._ranked(lesson, progress)) as rankings:
+        before = self._answer.ranked if self._answer and not self._outdated() else None
+
+        def is_wanted() -> bool:
+            return self.inputs.progress().lesson == progress.lesson
+
+        async with aclosing(rank(self._backend.workers, lesson, before, is_wanted)) as rankings:
             async for ranked in rankings:
+                if ranked is not before and ranked.coverage is None:
+                    self.inputs.seconds.update(ranked.top.seconds)
                 answer = Answer(self._backend, ranked, progress.marks, told.query)
                 await self._show(answer, progress, started, milestones)
 
@@ -239,7 +242,7 @@ class LiveQuery:
         if View.of(answer.query).show == "matches":
             matches = await answer.matches(await self.teaching.seen())
         if (coverage := answer.ranked.coverage) is not None:
-            note = f"A shard is not answering, so this covers {coverage:.0%} of the collection."
+            note = f"Not every shard has answered, so this covers {coverage:.0%} of the collection."
             progress = progress._replace(complete=False, notes=[*progress.notes, note])
         for stage in ("first_result", "settled")[: 1 + progress.complete]:
             if stage not in milestones:
@@ -251,23 +254,6 @@ class LiveQuery:
         if not self._paged:
             self._answer = answer
             self._publish(progress, results, matches, milestones, coverage)
-
-    async def _ranked(self, lesson: Train, progress: Progress) -> AsyncGenerator[Ranked]:
-        job: Train | Select = lesson
-        if self._answer and self._answer.ranked.coverage is None and not self._outdated():
-            if (before := self._answer.ranked).lesson == lesson:
-                yield before
-                return
-            if replace(before.lesson, within=lesson.within, limit=lesson.limit) == lesson:
-                top = before.top  # the same weights
-                job = Select(top.weights, top.bias, lesson.excluded, lesson.limit, lesson.within)
-        workers, counted = self._backend.workers, False
-        answers = workers.rank(job, lambda: self.inputs.progress().lesson == progress.lesson)
-        async with aclosing(answers):
-            async for selected in answers:
-                self.inputs.seconds.update({} if counted else selected.seconds)
-                counted = True
-                yield Ranked(workers, lesson, selected)
 
     def _outdated(self) -> bool:
         if not self._answer or self._paged:
@@ -283,7 +269,6 @@ class LiveQuery:
         milestones: dict[str, float],
         coverage: float | None = None,
     ) -> None:
-        self._overdue = self._overdue if coverage is not None else None
         seconds = {**self.inputs.seconds, **milestones}
         before, self.ranking = (
             self.ranking,

@@ -3,16 +3,27 @@
 import asyncio
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from yarl import URL
 
 from flyrank_protocol.errors import Unusable
 
+T = TypeVar("T")
+
 
 class Later(Unusable):
     """The server that was asked wants another try later."""
+
+
+async def once_more_if_asked(attempt: Callable[[], Awaitable[T]]) -> T:
+    """The host's next permit comes only after the pause that it asked for."""
+    try:
+        return await attempt()
+    except Later:
+        return await attempt()
 
 
 class Host:

@@ -1,15 +1,19 @@
 """The collection in the order of one set of weights, fetched from the ranker on demand."""
 
 import asyncio
+from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, Integers, floats, integers
+from flyrank.gateway.shards import Parts
 from flyrank.gateway.workers import Workers
 from flyrank_protocol.messages import Select, Selected, Train
 
+_LATE_SECONDS = 0.2  # for a shard, when others have answered
 _SPREAD_TOP = 1000
 _SPREAD_SAMPLE = 8192
 
@@ -117,7 +121,37 @@ class Ranked:
     ) -> Selected:
         excluded, top = self.lesson.excluded + served, self.top
         select = Select(top.weights, top.bias, excluded, limit, self.lesson.within, least, sample)
-        return await self._workers.select(select, top.shares)
+        return await self._workers.ask(select, Selected, parts=Parts(top.shares, limit))
+
+
+async def rank(
+    workers: Workers, lesson: Train, before: Ranked | None, is_wanted: Callable[[], bool]
+) -> AsyncGenerator[Ranked]:
+    """By all shards. While some are late, first by the others, and then only while it is wanted."""
+    job: Train | Select = lesson
+    if before and before.coverage is None:
+        if before.lesson == lesson:
+            yield before
+            return
+        if replace(before.lesson, within=lesson.within, limit=lesson.limit) == lesson:
+            top = before.top  # the same weights
+            job = Select(top.weights, top.bias, lesson.excluded, lesson.limit, lesson.within)
+    parts, arrived, shown = Parts(workers.rankers, lesson.limit), set[str](), set[str]()
+    if len(parts.rankers) == 1:
+        yield Ranked(workers, lesson, await workers.ask(job, Selected, parts=parts))
+        return
+    asking = asyncio.create_task(workers.ask(job, Selected, parts=parts))
+    try:
+        while not (await asyncio.wait([asking], timeout=_LATE_SECONDS))[0]:
+            earlier, arrived = arrived, set(parts.arrived)
+            if earlier == arrived and not arrived <= shown:  # and the rest is not just behind
+                shown = arrived
+                yield Ranked(workers, lesson, parts.merged())
+            elif shown and not is_wanted():
+                return
+        yield Ranked(workers, lesson, asking.result())
+    finally:
+        asking.cancel()
 
 
 def _spread(found: Selected) -> Spread:

@@ -113,7 +113,7 @@ class Teaching:
     def size(self) -> int:
         """About the bytes that its examples take, those kept for undoing included."""
         labels = [each.label for each in (*self.told.sources.values(), *self._removed.values())]
-        given = sum(len(label.picture or b"") + len(label.vector or b"") for label in labels)
+        given = sum(len(e.picture or b"") + len(e.vector or b"") + len(e.crops) for e in labels)
         return given + _EXAMPLE_BYTES * len(labels) + len(self.told.query.text or "")
 
     def is_behind(self) -> bool:

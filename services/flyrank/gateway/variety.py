@@ -6,6 +6,8 @@ import numpy as np
 
 from flyrank.core.arrays import Floats, Integers
 from flyrank.core.collection.catalogue import Catalogue
+from flyrank.core.collection.rows import Rows
+from flyrank.core.mapped import take
 from flyrank.gateway.library import Library
 from flyrank.gateway.ranked import Listing, Scored
 
@@ -49,12 +51,12 @@ class Folded:
                 rows = self._library.latest()
                 found = rows.find(block.items)
                 present = block.at(np.isin(block.items, rows.items[found]))
-                cosine = rows.duplicate_cosine
-                await self._library.aside(self._fold, present, rows.vectors[found], cosine)
+                await self._library.aside(self._fold, present, rows, found)
                 self._read, self._at_end = start + _BLOCK, len(block.items) < _BLOCK
 
-    def _fold(self, catalogue: Catalogue, block: Scored, stored: Floats, cosine: float) -> None:
-        vectors, videos = stored.astype(np.float32), catalogue.videos(block.items.tolist())
+    def _fold(self, catalogue: Catalogue, block: Scored, rows: Rows, found: Integers) -> None:
+        vectors, cosine = take(rows.vectors, found).astype(np.float32), rows.duplicate_cosine
+        videos = catalogue.videos(block.items.tolist())
         first_face = len(self._tiles) - len(self._faces)
         earlier = _nearest(vectors, self._faces, cosine)
         alike = np.tril(vectors @ vectors.T >= cosine, -1)

@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -28,9 +28,9 @@ from flyrank_protocol.messages import (
     Request,
     Select,
     Selected,
-    Train,
 )
-from flyrank_protocol.sockets import Bus, Socket, drain, role_of
+from flyrank_protocol.roles import role_of
+from flyrank_protocol.sockets import Bus, Socket, drain
 
 R = TypeVar("R", bound=Job)
 
@@ -47,7 +47,6 @@ _DEADLINES = 10, 20, 40  # seconds for each attempt in turn; pictures get four t
 # Of one worker. Any other job's failure is its whole query's, so that takes more proof.
 _DEATHS_OF_A_PICTURE, _DEATHS_OF_OTHERS = 2, 4
 _SILENT_SECONDS = 3
-_LATE_SECONDS = 0.25  # for a shard, when others have answered
 _AT_A_TIME = 8
 
 log = logging.getLogger(__name__)
@@ -64,6 +63,7 @@ class _Attempt(NamedTuple):
     query: str
     reply: asyncio.Future[Reply | _Lost]
     parts: Parts | None
+    absent: set[str]  # rankers that were silent already, so that it cannot be what killed them
 
 
 class Workers:
@@ -83,32 +83,6 @@ class Workers:
         for socket in bus.inboxes:
             asyncio.get_running_loop().add_reader(socket.fileno(), self._drain, socket)
             self._drain(socket)
-
-    async def select(self, request: Train | Select, rankers: Iterable[str]) -> Selected:
-        return await self.ask(request, Selected, parts=Parts(rankers, request.limit))
-
-    async def rank(
-        self, request: Train | Select, wanted: Callable[[], bool]
-    ) -> AsyncGenerator[Selected]:
-        """The answer of all shards. While some are late, first that of the others.
-
-        From then on, it ends early unless the answer is still `wanted`.
-        """
-        if len(self.rankers) == 1:
-            yield await self.select(request, self.rankers)
-            return
-        parts, shown = Parts(self.rankers, request.limit), set[str]()
-        asking = asyncio.create_task(self.ask(request, Selected, parts=parts))
-        try:
-            while not (await asyncio.wait([asking], timeout=_LATE_SECONDS))[0]:
-                if not parts.arrived.keys() <= shown:
-                    shown = set(parts.arrived)
-                    yield parts.merged()
-                elif shown and not wanted():
-                    return
-            yield asking.result()
-        finally:
-            asking.cancel()
 
     async def ask(
         self, request: Request, kind: type[R], host: Host | None = None, parts: Parts | None = None
@@ -190,14 +164,16 @@ class Workers:
         deadline: float,
     ) -> Reply | _Lost | None:
         job, reply = request.job, asyncio.get_running_loop().create_future()
-        self._attempts[job] = _Attempt(route, request.query, reply, parts)
+        self._attempts[job] = _Attempt(
+            route, request.query, reply, parts, self._silent(parts.rankers if parts else ())
+        )
         self._load.update(route)
         for name in route if isinstance(request, Select) else route[:1]:
             # Sent to a dead worker, it would reach the next one and run beside its own retry.
             self._bus.push(name, replace(request, instance=self.roster.instance(name)))
         try:
             while not (await asyncio.wait([reply], timeout=deadline))[0]:
-                if not lane.is_queued(job, deadline):
+                if not lane.is_queued(job, deadline) or self._is_stranded(parts):
                     return None
             return self._attempts[job].reply.result()
         finally:
@@ -207,11 +183,18 @@ class Workers:
                 for name in route[1:] if isinstance(request, messages.Download) else route:
                     self._bus.push(name, messages.Cancel(job, request.query))
 
+    def _silent(self, names: Iterable[str]) -> set[str]:
+        return {name for name in names if self.roster.silence(name) > _SILENT_SECONDS}
+
+    def _is_stranded(self, parts: Parts | None) -> bool:
+        """Whether all shards that are there have answered."""
+        return bool(parts and parts.arrived and self._silent(parts.missing) == {*parts.missing})
+
     def _choose(self, role: str, deaths: Counter[str]) -> str:
         """The least busy. A suspect goes back to the one that died, whose deaths it may add up."""
 
         def burden(name: str) -> tuple[int, bool, int]:
-            silent = not self.roster.instance(name) or self.roster.silence(name) > _SILENT_SECONDS
+            silent = not self.roster.instance(name) or bool(self._silent([name]))
             return -deaths[name], silent, self._load[name]
 
         return min((name for name in self.roster.needed if role_of(name) == role), key=burden)
@@ -235,8 +218,13 @@ class Workers:
             if (attempt := self._attempts.get(message.job)) and not attempt.reply.done():
                 if not (attempt.parts and isinstance(message, Selected)):
                     attempt.reply.set_result(message)
+                elif message.shards != len(self.rankers):
+                    reason = "The gateway and a ranker were started with different --shards."
+                    attempt.reply.set_result(Failed(reason))
                 elif attempt.parts.add(message):
                     attempt.reply.set_result(attempt.parts.merged())
+                elif self._is_stranded(attempt.parts):  # it keeps no other query waiting
+                    self.ranking.remove(message.job, answered=True)
         elif isinstance(message, messages.Downloaded):
             self._release(message.job, message.size, message.retry_after)
             if message.size and (attempt := self._attempts.get(message.job)):
@@ -253,7 +241,11 @@ class Workers:
             if worker in attempt.route[: 1 if job in self._permits else None]
             and not attempt.reply.done()
         }
-        suspects = lost.keys() - self._permits.keys()
+        suspects = {
+            job
+            for job in lost.keys() - self._permits.keys()
+            if worker not in self._attempts[job].absent
+        }
         for job, reply in lost.items():
             reply.set_result(_Lost(worker, job in suspects, alone=suspects == {job}))
         for job in [job for job, (name, _) in self._permits.items() if name == worker]:

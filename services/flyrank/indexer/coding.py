@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from flyrank.core import files
 from flyrank.core.arrays import Halves
@@ -23,7 +24,7 @@ FEWEST_ROWS = 16_384  # below this, an exact scan is as quick
 MOST_DRIFT = 0.005  # of all rows; 2% of foreign rows already costs recall
 MOST_UNGROUPED = 1 / 64  # of all rows: every query scans them
 _CHUNK_BLOCKS = 32
-_MOST_THREADS = 4
+_MOST_THREADS = 8  # each takes 60 MB
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def update_codes(rows: Rows, anew: Choice | None = None) -> Iterator[Codes | Non
         suited = rows.count >= FEWEST_ROWS and rows.manifest.dimension <= MAX_CODED_DIMENSION
         codes = _up_to_date(rows) if kind != "exact" and suited else None
     yield codes
-    for path in (rows.layout.derived / "codes").glob("*"):
+    for path in (rows.layout.derived / "codes").glob("[!.]*"):  # NFS hides what is still open
         if codes is None or path.stem != codes.name:
             path.unlink()
 
@@ -78,10 +79,10 @@ def _extend(rows: Rows, before: Stored) -> Stored | None:
 
 
 def _encoded(fitted: codec.Codec, vectors: Halves, first: int) -> Iterator[Blocks]:
-    """A few chunks at once, since only the products would use several cores by themselves."""
+    """A chunk for each core, since only the products would use several by themselves."""
     step, count = _CHUNK_BLOCKS * BLOCK, min(cores(), _MOST_THREADS)
     starts = range(first, len(vectors), step)
-    with ThreadPoolExecutor(count) as threads:
+    with threadpool_limits(cores() // count, "blas"), ThreadPoolExecutor(count) as threads:
         for some in (starts[at : at + 8 * count] for at in range(0, len(starts), 8 * count)):
             yield from threads.map(lambda at: fitted.encode(vectors[at : at + step], at), some)
 

@@ -29,6 +29,8 @@ _FILES_A_TASK = {"cpu": 32, "gpu": 2048}  # a few seconds of work, which is what
 _BYTES_A_TASK = 2**29  # so that long videos spread over the nodes
 _TASKS_A_DATASET = 20_000  # the driver holds their paths
 
+_Found = tuple[str, list[bytes], list[News]]  # the node, the files that it lacks, and the rest
+
 
 class RayEmbedder:
     """The views that it reads carry their vectors, in place of their pixels."""
@@ -43,15 +45,15 @@ class RayEmbedder:
         context.execution_options.preserve_order = True  # items are numbered as on one machine
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        resources = self._ray.cluster_resources()
-        gpus = int(resources.get("GPU", 0)) * (self._settings.device != "cpu")
+        gpus = sum(cluster.gpus_by_node(self._ray, self._settings.device))
         # Half, since a GPU's node may have fewer cores than the others.
-        cores = max(int(resources.get("CPU", 1)) // (2 * gpus), 1) if gpus else 1
+        cores = (
+            max(int(self._ray.cluster_resources().get("CPU", 1)) // (2 * gpus), 1) if gpus else 1
+        )
         tasks = self._tasks(files, _FILES_A_TASK["gpu" if gpus else "cpu"])
         layout = Layout(self._settings.collection)
         with closing(Catalogue(layout)) as catalogue, _extract(catalogue) as known:
-            roots = [Path(os.fsdecode(root)) for root in catalogue.roots()]
-            job = _Job(self._settings, known, [*filter(Path.exists, roots)], cores)
+            job = _Job(self._settings, known, cores)
             # Tasks, and not actors: one that is lost runs again on the next free core, where a lost
             # actor would hold up everything behind it until another had ended.
             needs = {"num_cpus": cores, "num_gpus": min(gpus, 1), "max_calls": 0}
@@ -80,17 +82,19 @@ class RayEmbedder:
                 for row in block.to_pylist():
                     if row["fault"]:
                         raise Unavailable(row["fault"])
-                    yield from msgpack.decode(row["news"], type=list[News])
+                    node, missing, news = msgpack.decode(row["found"], type=_Found)
+                    for path in filter(os.path.exists, missing):  # or else it has just gone
+                        raise cluster.not_shared(node, path)
+                    yield from news
                     yield from (None, None)  # so that it is written now, and not with the next
         except self._ray.exceptions.RayError as error:
-            cause = str(error).strip().rpartition("\n")[2]
+            cause = cluster.cause(error)
             raise Unavailable(f"Ray could not go on ({cause}); what is indexed is kept.") from error
 
 
 class _Job(NamedTuple):
     settings: Settings
     known: Path  # the catalogue's extract, whose name is new for each run
-    roots: list[Path]
     cores: int
 
 
@@ -98,14 +102,17 @@ _tools: dict[Path, tuple[LocalEmbedder, Decoders]] = {}  # a worker keeps them f
 
 
 def _work(row: dict[str, bytes], job: _Job) -> dict[str, bytes | str]:
+    node, paths = os.uname().nodename, msgpack.decode(row["paths"])
     try:
-        cluster.check_shared(job.known, *job.roots)
+        if not job.known.exists():
+            raise cluster.not_shared(node, bytes(job.settings.collection))
         if job.known not in _tools:
             _tools[job.known] = _make_tools(job)
-        news = [*_embedded(msgpack.decode(row["paths"]), *_tools[job.known])]
+        news = [*_embedded(paths, *_tools[job.known])]
     except FlyrankError as error:
-        return {"news": b"", "fault": str(error)}
-    return {"news": msgpack.encode(news), "fault": ""}
+        return {"found": b"", "fault": str(error)}
+    missing = [path for path in paths if not os.path.exists(path)]
+    return {"found": msgpack.encode((node, missing, news)), "fault": ""}
 
 
 def _make_tools(job: _Job) -> tuple[LocalEmbedder, Decoders]:

@@ -5,7 +5,6 @@ The work is done in a child, since faiss and torch cannot share a process.
 
 import logging
 import secrets
-import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -18,11 +17,11 @@ from flyrank.core.collection.choice import FEWEST_LEARNT_FROM, Choice
 from flyrank.core.collection.manifest import Codes, Layout
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.runtime import children
+from flyrank.core.runtime.extras import needs_extra
 from flyrank_protocol.errors import BadInput, FlyrankError, Unavailable
 
 _MOST_UNCODED = 2048  # rows, which are scanned exactly meanwhile
 _SAMPLE = {True: 8_000, False: 40_000}  # for a hash function, and for a quantiser
-_EXPLAINED = 2
 
 log = logging.getLogger(__name__)
 _failed_at: dict[Path, int] = {}  # how many rows a collection had then
@@ -60,21 +59,15 @@ def _is_whole(layout: Layout, codes: Codes) -> bool:
 
 def _in_child(rows: Rows, choice: Choice, codes: Codes) -> Codes:
     layout, total = rows.layout, rows.manifest.rows
-    (note := layout.codes(codes).with_suffix(".failure")).parent.mkdir(parents=True, exist_ok=True)
-    arguments = [str(layout.folder), msgspec.json.encode((choice, codes)).decode()]
-    child = children.spawn(__name__, arguments)
+    layout.codes(codes).parent.mkdir(parents=True, exist_ok=True)
     try:
-        if (code := child.wait()) == _EXPLAINED and note.exists():
-            raise BadInput(note.read_text())
-        if code:
-            raise Unavailable(f"The process that makes the codes ended with code {code}.")
-    except BaseException:
+        children.call(__name__, [str(layout.folder), msgspec.json.encode((choice, codes)).decode()])
+    except BaseException as error:
         if not codes.rows:
             layout.codes(codes).unlink(missing_ok=True)
+        if isinstance(error, Unavailable):
+            raise Unavailable(f"The codes could not be made: {error}.") from error
         raise
-    finally:
-        children.end(child)
-        note.unlink(missing_ok=True)
     return replace(codes, rows=total, row_bytes=layout.codes(codes).stat().st_size // total)
 
 
@@ -98,19 +91,11 @@ def _write(rows: Rows, choice: Choice, codes: Codes) -> None:
 
 
 def _main(folder: str, wanted: str) -> None:
-    children.exit_with_parent()
     choice, codes = msgspec.json.decode(wanted, type=tuple[Choice, Codes])
     rows = Follower(Path(folder)).latest()  # the parent is the writer, and has published them all
-    try:
-        return _write(rows, choice, codes)
-    except ImportError as error:
-        cause = f'They need {error.name}: pip install ".[faiss]", or ".[gpu]" for a GPU.'
-    except (FlyrankError, OSError) as error:
-        cause = str(error)
-    with suppress(OSError):
-        rows.layout.codes(codes).with_suffix(".failure").write_text(cause)
-    sys.exit(_EXPLAINED)
+    with needs_extra("faiss", choice.kind):
+        _write(rows, choice, codes)
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    children.answer(_main)

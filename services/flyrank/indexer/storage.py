@@ -106,7 +106,7 @@ def is_published(catalogue: Catalogue) -> bool:
     needed = [layout.vectors(manifest)]
     if manifest.codes:
         needed += layout.codes(manifest.codes), layout.codec(manifest.codes)
-    whole = all(path.exists() for path in needed) and len(os.listdir(needed[0].parent)) == 2
+    whole = all(path.exists() for path in needed) and len([*needed[0].parent.glob("[!.]*")]) == 2
     return whole and manifest.commit == catalogue.commits()
 
 

@@ -170,7 +170,7 @@ class Writer:
         for path, row_bytes in ((vectors, 2 * self.manifest.dimension), (items, 8)):
             with path.open("ab") as file:
                 file.truncate(self._rows * row_bytes)
-        for path in vectors.parent.iterdir():
+        for path in vectors.parent.glob("[!.]*"):  # NFS hides what is still open
             if path.stem not in (self._segment, self.manifest.segment):
                 path.unlink()
         for draft in self.layout.folder.glob(f"{self.layout.manifest.name}.*.draft"):

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
+from flyrank.load.plan import Plan
 from flyrank_protocol.errors import Busy, FlyrankError
 from flyrank_protocol.messages import Usage
 
@@ -25,14 +26,6 @@ class Target(Protocol):
 
     async def usage(self) -> Usage:
         """Of all its processes together."""
-
-
-class Plan(NamedTuple):
-    rate: float
-    growth: float
-    steps: int
-    seconds: float
-    timeout: float
 
 
 class Step(Struct):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
 _FEWEST_KEPT = 1 / 24  # of the rows; fewer are quicker to score than to find among the codes
+_MOST_READ = 10_000  # rows; from a disk, more take longer than a scan of all codes
 _SCOPES = 8
 GPU_DEPTH = 4.0
 GPU_BLOCKS = 4096
@@ -57,7 +58,7 @@ class Selector:
         faiss_device: str = "cpu",
         shard: Shard | None = None,
     ) -> None:
-        self._shard = shard or Shard()
+        self.shard = shard or Shard()
         self._gpu, self._faiss_device = gpu, faiss_device
         self.published: Published | None = None
         self._cores = cores()
@@ -68,12 +69,12 @@ class Selector:
 
     def follow(self, rows: Rows) -> None:
         self.rows = rows
-        self._shard.follow(rows)
-        self.scope = lru_cache(_SCOPES)(partial(Scope, rows, self._shard.own))
-        self._on_disk = not fits_in_memory(rows.vectors.nbytes // self._shard.count)
+        self.shard.follow(rows)
+        self.scope = lru_cache(_SCOPES)(partial(Scope, rows, self.shard.own))
+        self._on_disk = not fits_in_memory(rows.vectors.nbytes // self.shard.count)
         self._stored = stored.load(rows.layout, rows.manifest.codes, self._stored)
         if self._stored:
-            self._take_codes(self._shard.codes(self._stored))
+            self._take_codes(self.shard.codes(self._stored))
         if rows.manifest.codes and rows.manifest.codes.kind in PUBLISHED:
             from flyrank.ranker.published import Published
 
@@ -85,7 +86,7 @@ class Selector:
     def mapped(self) -> list[NDArray[Any]]:
         """What queries read, the most read first."""
         codes = [self._codes[0]] if self._stored else []
-        return [*codes, self.rows.items, *([] if self._on_disk else self._shard.vectors(self.rows))]
+        return [*codes, self.rows.items, *([] if self._on_disk else self.shard.vectors(self.rows))]
 
     def select(self, questions: Sequence[Question]) -> list[Answer]:
         """One question has all cores to itself. Several have one each, unless rows are few."""
@@ -139,11 +140,9 @@ class Selector:
             self._gpu.load(taken)
 
     def _search(self, scope: Scope, question: Any) -> Answer:
-        coded = self._stored.codes.rows / self._shard.count if self._stored else np.inf
-        if (
-            question[2] > _MOST_WANTED * min(scope.count, coded)
-            or scope.count < _FEWEST_KEPT * coded
-        ):
+        coded = self._stored.codes.rows / self.shard.count if self._stored else np.inf
+        fewest = min(_FEWEST_KEPT * coded, _MOST_READ if self._on_disk and self._stored else np.inf)
+        if question[2] > _MOST_WANTED * min(scope.count, coded) or scope.count < fewest:
             return Answer(*search_exactly(scope.rows, question))
         with self._room() as room:
             return Answer(*search_cells(scope.rows, question, self._codes, self._codec, room))

@@ -30,7 +30,11 @@ class Ranker(Service[Select]):
         if _uses_faiss(rows := self._follower.latest()):
             # faiss cannot say how much of a GPU it takes, and only torch would count the GPUs.
             kept_off = settings.gpu_memory is not None or settings.device == "cpu"
-            on = "cpu" if kept_off else f"cuda:{gpu_in_turn(settings.device, number, 1)}"
+            on = (
+                "cpu"
+                if kept_off
+                else f"cuda:{gpu_in_turn(settings.device, number, settings.shards)}"
+            )
             self._selector = OnGpuIfPossible("cpu", lambda _: warm_selector(rows, "cpu", on, shard))
         else:
             self._selector = OnGpuIfPossible(
@@ -94,6 +98,7 @@ def _reply(
         selector.rows.manifest.generation,
         selector.scope(job.within).count_without(question.excluded),
         {name: selector.scope(None).count / max(selector.rows.count, 1)},
+        selector.shard.count,
         *(as_sent(selector.sample(question, job.sample)) if job.sample else (b"", b"")),
         **job.envelope(),
     )

@@ -20,10 +20,9 @@ _PATHS = (
     "SELECT CAST(folder || name AS BLOB) FROM files WHERE key = items.key ORDER BY folder, name"
 )
 _PLACE = f"id, key, ({_PATHS} LIMIT 1), name, base, start, stop"
-# Of `items`, joined with `annotations`.
-DATE = """coalesce(date, taken, (
+FILE_DATE = """(
     SELECT strftime('%Y-%m-%dT%H:%M:%S', min(modified) / 1000000000, 'unixepoch', 'localtime')
-    FROM files WHERE key = items.key AND size >= 0))"""
+    FROM files WHERE key = items.key AND size >= 0)"""
 
 
 class Place(NamedTuple):
@@ -91,7 +90,7 @@ class Catalogue:
         return {item: place for item, _, place, _ in self._look_up(items, _PLACE)}
 
     def details(self, items: Iterable[int]) -> dict[int, Details]:
-        wanted = f"{_PLACE}, width, height, size, {DATE}, date, cells"
+        wanted = f"{_PLACE}, width, height, size, coalesce(date, taken, {FILE_DATE}), date, cells"
         columns = {str(number): (name, kind) for number, name, kind in self._columns()}
         found = {}
         for item, key, place, row in self._look_up(
@@ -216,6 +215,7 @@ class Catalogue:
             columns=self.columns(),
             model=manifest.model.id if manifest.model else None,
             dimension=manifest.dimension,
+            reads_text=bool(manifest.model and manifest.model.text_length),
             codes=manifest.codes.kind if manifest.codes else "exact",
             row_bytes=manifest.codes.row_bytes if manifest.codes else 2 * manifest.dimension,
         )

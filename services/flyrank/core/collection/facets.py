@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Integers, Mask
-from flyrank.core.collection.catalogue import DATE, Catalogue, widened
+from flyrank.core.collection.catalogue import FILE_DATE, Catalogue, widened
 from flyrank.core.collection.schema import STILL, UNDER, as_folder, under
 from flyrank_protocol.api import Cell
 
@@ -29,13 +29,21 @@ def as_number(date: str, filler: str) -> int:
 
 def dates(catalogue: Catalogue, size: int) -> Integers:
     """Filled with zeros, and 0 for none."""
-    digits = f"replace(replace(replace({DATE}, '-', ''), 'T', ''), ':', '')"
-    query = f"""SELECT group_concat(id || ',' || substr({digits} || '0000000000', 1, 14))
-                FROM items LEFT JOIN annotations USING (key) WHERE id >= ? AND id < ?"""
     found = np.zeros(size, np.int64)
-    for start in range(0, size, _ITEMS_AT_ONCE):
-        pairs = _numbers(catalogue, query, [start, min(start + _ITEMS_AT_ONCE, size)])
-        found[pairs[::2]] = pairs[1::2]
+    # Each source overrides the one before, and costs only as much as it holds.
+    for date, source in [
+        (FILE_DATE, "items WHERE taken ISNULL AND EXISTS (SELECT 1 FROM files)"),
+        ("taken", "items WHERE taken NOTNULL"),
+        ("date", "annotations CROSS JOIN items USING (key) WHERE date NOTNULL"),
+    ]:
+        digits = f"replace(replace(replace({date}, '-', ''), 'T', ''), ':', '')"
+        table = source.partition(" ")[0]
+        query = f"""SELECT group_concat(id || ',' || substr({digits} || '0000000000', 1, 14))
+                    FROM {source} AND {table}.rowid BETWEEN ? AND ? AND +id < ?"""
+        (last,) = catalogue.database.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+        for start in range(1, (last or 0) + 1, _ITEMS_AT_ONCE):
+            pairs = _numbers(catalogue, query, [start, start + _ITEMS_AT_ONCE - 1, size])
+            found[pairs[::2]] = pairs[1::2]
     return found
 
 
@@ -62,12 +70,15 @@ def in_folder(catalogue: Catalogue, size: int, folder: str) -> Mask:
     name = r"replace(name, '\', '/')"
     plain = f"iif({name} LIKE './%', substr({name}, 3), {name})"
     whole = f"iif({name} LIKE '/%', '', (SELECT folder FROM bases WHERE id = base)) || {plain}"
+    # The first test on a name is only there to spare most rows the others.
     query = f"""SELECT id FROM files JOIN items USING (key) WHERE {UNDER}
-                UNION ALL SELECT id FROM items WHERE name NOTNULL
+                UNION ALL SELECT id FROM items WHERE name NOTNULL AND (instr(name, :last)
+                    OR base IN (SELECT id FROM bases WHERE instr(folder, :folder) = 1))
                 AND (instr(CAST({plain} AS BLOB), :folder) = 1
                      OR instr(CAST({whole} AS BLOB), :folder) = 1)
                 AND NOT EXISTS (SELECT 1 FROM files WHERE key = items.key)"""
-    masks = [_mask(catalogue, size, query, under(as_folder(path))) for path in paths]
+    asked = (under(as_folder(path)) | {"last": os.path.basename(path)} for path in paths)
+    masks = [_mask(catalogue, size, query, each) for each in asked]
     return np.asarray(np.logical_or.reduce(masks))
 
 

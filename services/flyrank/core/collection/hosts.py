@@ -4,6 +4,7 @@ SQLite's write-ahead log is indexed in memory that its processes share. Machines
 a network file system two of them would corrupt it.
 """
 
+import errno
 import fcntl
 import socket
 import sqlite3
@@ -16,6 +17,8 @@ from flyrank.core import files
 from flyrank_protocol.errors import Unavailable
 
 FOLDER = "hosts"
+# What cannot be written cannot be corrupted either.
+_UNWRITABLE = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENOENT, errno.ENOTDIR
 
 
 class _Connection(sqlite3.Connection):
@@ -33,8 +36,12 @@ class _Connection(sqlite3.Connection):
 def connect(collection: Path, address: str | Path, **options: Any) -> sqlite3.Connection:
     """No other machine can connect to a database of the collection until this is closed."""
     claim = None
-    with suppress(OSError):  # what cannot be written, as on a full disk, cannot be corrupted
+    try:
         claim = _claim(collection / FOLDER)
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            cause = f"cannot be locked ({error.strerror}), which its databases need"
+            raise Unavailable(f"The collection in {collection} {cause}.") from error
     database = sqlite3.connect(address, factory=_Connection, **options)
     database.claim = claim
     return database
@@ -42,7 +49,7 @@ def connect(collection: Path, address: str | Path, **options: Any) -> sqlite3.Co
 
 def _claim(folder: Path) -> BinaryIO:
     folder.mkdir(exist_ok=True)
-    with files.lock(folder / "turn", lambda: None) as _:
+    with files.lock(folder / "turn", lambda: None):
         for other in folder.glob("*.host"):
             if other.stem != _this_kernel():
                 try:

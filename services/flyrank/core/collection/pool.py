@@ -13,12 +13,21 @@ def pool_folder(settings: Settings) -> Path | None:
     """None where the negatives come from the collection itself."""
     if settings.negatives == "collection":
         return None
-    if settings.negatives == "web":
-        source: object = settings.provider, settings.provider_url, settings.pool_images
-    elif Layout(source := settings.negative_folder).manifest.exists():
-        return source
-    digest = hashlib.sha256(repr(source).encode()).hexdigest()[:16]
-    return Layout(settings.collection).derived / "negatives" / digest
+    if settings.negatives != "web" and Layout(Path(settings.negatives)).manifest.exists():
+        return Path(settings.negatives)
+    spec = Layout(settings.collection).read_manifest().model
+    return pool_home(settings) / _digest(spec and spec.revision)
+
+
+def pool_home(settings: Settings) -> Path:
+    """Of all that comes from one source, whatever the model."""
+    web = settings.provider, settings.provider_url, settings.pool_images
+    source = web if settings.negatives == "web" else settings.negatives
+    return Layout(settings.collection).derived / "negatives" / _digest(source)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def follow_pool(settings: Settings) -> Follower | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flyrank.core.arrays import Halves, Integers, Mask, pack_bits, unpack_bits
 from flyrank.core.collection.manifest import Layout, Manifest
-from flyrank.core.mapped import map_file
+from flyrank.core.mapped import map_file, take
 from flyrank_protocol.errors import BadInput
 
 
@@ -45,9 +45,9 @@ class Rows:
     @cached_property
     def duplicate_cosine(self) -> float:
         """From which on two rows show nearly one picture. Satellite tiles all look rather alike."""
-        step = max(len(self.vectors) // 500, 1)
-        total = self.vectors[::step].sum(axis=0, dtype=np.float32)
-        usual = total @ total / max(len(self.vectors[::step]), 1) ** 2
+        some = np.arange(0, len(self.vectors), max(len(self.vectors) // 500, 1))
+        total = take(self.vectors, some).sum(axis=0, dtype=np.float32)
+        usual = total @ total / max(len(some), 1) ** 2
         return 1 - float(np.clip(0.42 * (1 - usual) ** 2, 0.01, 0.07))
 
     def find(self, items: Integers) -> Integers:

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import sys
 import warnings
 from pathlib import Path
 
@@ -40,24 +39,21 @@ def _convert_in_child(spec: ModelSpec, original: Path, folder: Path, kernels: st
     draft = folder.with_name("draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    child = children.spawn(
-        __name__, [msgspec.json.encode(spec).decode(), str(original), str(draft), kernels]
-    )
     try:
-        if (code := child.wait()) != 0:
-            note = draft / "failure"
-            cause = note.read_text() if note.exists() else f"its process ended with code {code}"
-            free = shutil.disk_usage(draft).free / 1e9
-            raise Unavailable(
-                f"{spec.id} could not be converted in {folder.parent}, "
-                f"which has {free:.1f} GB free: {cause.rstrip('.')}."
-            )
+        children.call(
+            __name__, [msgspec.json.encode(spec).decode(), str(original), str(draft), kernels]
+        )
         for path in draft.iterdir():
             with path.open("rb") as file:
                 files.make_durable(file)
         draft.rename(folder)
+    except FlyrankError as error:
+        free = shutil.disk_usage(draft).free / 1e9
+        raise Unavailable(
+            f"{spec.id} could not be converted in {folder.parent}, "
+            f"which has {free:.1f} GB free: {str(error).rstrip('.')}."
+        ) from error
     finally:
-        children.end(child)
         shutil.rmtree(draft, ignore_errors=True)
 
 
@@ -77,17 +73,10 @@ def _convert(spec: ModelSpec, original: Path, target: Path, kernels: str) -> Non
 
 
 def _main(spec: str, original: str, target: str, kernels: str) -> None:
-    children.exit_with_parent()
     warnings.simplefilter("ignore")  # tracing warns of every shape that it fixes
     logging.disable(logging.WARNING)
-    try:
-        _convert(msgspec.json.decode(spec, type=ModelSpec), Path(original), Path(target), kernels)
-    except (FlyrankError, OSError, RuntimeError) as error:
-        try:
-            Path(target, "failure").write_text(" ".join(str(error).split()))
-        finally:
-            sys.exit(1)
+    _convert(msgspec.json.decode(spec, type=ModelSpec), Path(original), Path(target), kernels)
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    children.answer(_main, RuntimeError)

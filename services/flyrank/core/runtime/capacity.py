@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from flyrank_protocol.limits import MAX_CONNECTIONS
+from flyrank_protocol.roles import role_of
 
 _OURS = "_FLYRANK_CORES"  # children inherit it
+_ALIKE = "_FLYRANK_ALIKE"  # how many processes like this one share the memory
 # Each of these libraries would size its pool by the whole machine.
 _POOLS = (
     *(f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")),
@@ -48,7 +50,9 @@ def held_to(count: int) -> dict[str, str]:
 
 def divided(name: str, alike: int) -> dict[str, str]:
     """The same for one of several on this machine. Shards all work at the same moment."""
-    return held_to(max(cores() // alike, 1)) if alike > 1 and "fetcher" not in name else {}
+    if alike == 1 or role_of(name) == "fetcher":
+        return {}
+    return held_to(max(cores() // alike, 1)) | {_ALIKE: str(alike)}
 
 
 def allow_open_files() -> None:
@@ -84,7 +88,7 @@ def spare_bytes(root: Path = Path("/")) -> int:
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             if (limit := _read(group / name).strip()).isdecimal():
                 spare = min(spare, int(limit) - int(used.get("anon") or used.get("total_rss", "0")))
-    return max(spare, 0)
+    return max(spare, 0) // int(os.environ.get(_ALIKE, "1"))
 
 
 def _groups(root: Path, controller: str) -> Iterator[Path]:

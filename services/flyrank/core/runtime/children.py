@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
+from flyrank_protocol.errors import FlyrankError, Unavailable, Unusable
+
 _LIFELINE = "_FLYRANK_LIFELINE"
 
 
@@ -25,6 +27,34 @@ def spawn(
         pass_fds=pass_fds,
         process_group=0,  # Ctrl-C reaches only the parent, which stops its children in order
     )
+
+
+def call(module: str, arguments: Sequence[str]) -> None:
+    """Run a module that calls `answer`, to its end. A failure that it explains is Unusable."""
+    reading, writing = os.pipe()
+    with open(reading, "rb") as said:
+        with open(writing, "wb"):
+            child = spawn(module, [str(writing), *arguments], pass_fds=[writing])
+        try:
+            cause = said.read().decode(errors="replace")
+            if code := child.wait():
+                raise (
+                    Unusable(cause) if cause else Unavailable(f"its process ended with code {code}")
+                )
+        finally:
+            end(child)
+
+
+def answer(work: Callable[..., None], *explained: type[Exception]) -> None:
+    """The other end of `call`. Any other kind of exception is a bug."""
+    exit_with_parent()
+    os.set_inheritable(pipe := int(sys.argv[1]), False)
+    explained += FlyrankError, OSError
+    try:
+        work(*sys.argv[2:])
+    except explained as error:
+        os.write(pipe, " ".join(str(error).split()).encode(errors="replace"))
+        sys.exit(1)
 
 
 def end(child: subprocess.Popen[bytes]) -> None:

@@ -6,7 +6,6 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from flyrank.core import files
@@ -33,19 +32,27 @@ def joined(address: str) -> Iterator[Any]:
             socket.create_connection((found[1], int(found[2])), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": _SETTINGS})
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise Unavailable(f"The Ray cluster at {address} cannot be joined ({cause}).") from error
+        why = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise Unavailable(f"The Ray cluster at {address} cannot be joined ({why}).") from error
     try:
         yield ray
     finally:
         ray.shutdown()
 
 
-def check_shared(*paths: Path) -> None:
-    """On a node. A folder that is not mounted there would pass for files that have gone."""
-    for path in paths:
-        if not path.exists():
-            raise Unavailable(
-                f"The node {os.uname().nodename} has no {files.readable(bytes(path))}: "
-                "every node needs the collection and the photos, at the same paths."
-            )
+def gpus_by_node(ray: Any, device: str) -> list[int]:
+    """Of those that may be used."""
+    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [int(each.get("GPU", 0)) * (device != "cpu") for each in alive]
+
+
+def cause(error: Exception) -> str:
+    """Ray's errors hold the remote traceback, which ends with it."""
+    return str(error).strip().rpartition("\n")[2].rstrip(".")
+
+
+def not_shared(node: str, path: bytes) -> Unavailable:
+    return Unavailable(
+        f"The node {node} has no {files.readable(path)}: "
+        "every node needs the collection and the photos, at the same paths."
+    )

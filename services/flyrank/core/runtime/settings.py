@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from flyrank_protocol.errors import BadInput
+from flyrank_protocol.roles import role_of
 from flyrank_protocol.servers import DEFAULT_COLLECTION
 
 VERSION = "0.1.0"
@@ -88,10 +89,6 @@ class Settings:
     def example_folder(self) -> Path:
         return Path(self.provider_url or "").expanduser().absolute()
 
-    @property
-    def negative_folder(self) -> Path:
-        return Path(self.negatives).expanduser().absolute()
-
     def check_provider(self) -> None:
         """For whoever starts a server."""
         url = self.provider_url or ""
@@ -110,17 +107,18 @@ class Settings:
     @property
     def workers(self) -> list[str]:
         """The names of the processes that a query needs, besides the gateway."""
-        fetchers = [f"fetcher-{number}" for number in range(1, self.fetchers + 1)]
-        return [*self.named("featurizer"), *self.named("ranker"), "trainer", *fetchers]
+        return [
+            n for role in ("featurizer", "ranker", "trainer", "fetcher") for n in self.named(role)
+        ]
 
     def named(self, role: str) -> list[str]:
-        """Featurizers and rankers have numbers only where there are several."""
-        count = self.count_of(role)
-        return [role] if count == 1 else [f"{role}-{number}" for number in range(1, count + 1)]
+        """All but fetchers have numbers only where there are several."""
+        numbered = [f"{role}-{number}" for number in range(1, self.count_of(role) + 1)]
+        return numbered if len(numbered) > 1 or role == "fetcher" else [role]
 
     def count_of(self, name: str) -> int:
         counts = {"fetcher": self.fetchers, "featurizer": self.featurizers, "ranker": self.shards}
-        return counts.get(name.partition("-")[0], 1)
+        return counts.get(role_of(name), 1)
 
     def shown(self) -> dict[str, str]:
         """For anyone with the token, so without the provider's password."""

@@ -16,7 +16,8 @@ from flyrank.core.runtime import logs, usage
 from flyrank.core.runtime.turns import Turns
 from flyrank_protocol import messages
 from flyrank_protocol.messages import Cancel, EmbedPixels, Failed, Heartbeat, Job, Message
-from flyrank_protocol.sockets import Bus, drain, role_of
+from flyrank_protocol.roles import role_of
+from flyrank_protocol.sockets import Bus, drain
 
 HEARTBEAT_SECONDS = 1.0
 

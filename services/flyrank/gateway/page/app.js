@@ -4,6 +4,7 @@ import "./concepts.js";
 import { byId, isTyping } from "./dom.js";
 import "./examples.js";
 import "./matches.js";
+import { tell } from "./notices.js";
 import { focusQuestions, focusResults, grid, showNewest } from "./results.js";
 import { session } from "./session.js";
 import { poll } from "./status.js";
@@ -28,6 +29,7 @@ function show() {
 
 // Half-typed words stay on this machine: only Enter, or the switch itself, asks the web.
 function type(event) {
+  if (session.needsWeb && words()) return;
   if (words() === session.fields.text && unwantedWords().join() === session.fields.unwanted.join()) return;
   // Other words altogether are another search, and must not teach the saved one.
   if (event.target === text && session.state?.concept?.name && session.fields.text && (replacesAll || !words())) {
@@ -46,6 +48,10 @@ function stopTyping() {
 
 function askWeb() {
   const wanted = web.checked && Boolean(words());
+  if (session.needsWeb && words() && !wanted && !session.fields.web) {
+    return tell("action", "This model reads no text. Turn on Web examples to search by words.");
+  }
+  if (session.needsWeb && (words() !== session.fields.text || !wanted)) return session.change({ text: wanted ? words() : null, web: wanted });
   // With nothing to change, this tries failed examples again.
   session.change(wanted === session.fields.web ? {} : { web: wanted }, { undoes: null });
 }

@@ -23,6 +23,7 @@ function fieldsOf(...layers) {
 class Session extends EventTarget {
   fields = fieldsOf();
   asking = false;
+  needsWeb = false; // the model reads no text, so words can only find web examples
   concept = null; // its id
   query = null; // the live query's id
   ranking = null;

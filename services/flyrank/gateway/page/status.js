@@ -27,7 +27,8 @@ function showRanking() {
   showFacts(byId("timings"), stages.map(([stage, seconds]) => [stage.replaceAll("_", " "), milliseconds(seconds)]));
 }
 
-function showStatus({ items, skipped, waiting, offline, indexing, columns, settings, provider }) {
+function showStatus({ items, skipped, waiting, offline, indexing, columns, settings, provider, model, reads_text }) {
+  session.needsWeb = byId("unwanted").hidden = Boolean(model) && !reads_text;
   const [parts, progress] = [[counted(items, "item")], byId("progress")];
   if (skipped) parts.push(`${skipped.toLocaleString()} skipped`);
   progress.hidden = !indexing?.running;

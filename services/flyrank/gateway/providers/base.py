@@ -10,7 +10,7 @@ import msgspec
 
 from flyrank.core import web
 from flyrank.core.runtime.settings import Settings
-from flyrank.gateway.permits import Host, Later
+from flyrank.gateway.permits import Host, Later, once_more_if_asked
 from flyrank_protocol.api import Credit
 from flyrank_protocol.errors import Unusable
 
@@ -89,10 +89,7 @@ class Online:
         return Listing(list(found.values())[:wanted], not fault, fault)
 
     async def get(self, url: str, parameters: dict[str, Any], kind: type[T]) -> T:
-        try:
-            body = await self._request(url, parameters)
-        except Later:  # the next permit comes after the pause that it asked for
-            body = await self._request(url, parameters)
+        body = await once_more_if_asked(lambda: self._request(url, parameters))
         try:
             return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -47,7 +47,10 @@ class Coder:
             self._index.add_sa_codes(codes[-new:], np.arange(len(codes) - new, len(codes)))
         if device == "cpu" or not faiss.get_num_gpus():
             return "cpu"
-        number, options = int(device.partition(":")[2] or 0), faiss.GpuClonerOptions()
+        number, options = (
+            int(device.partition(":")[2]) % faiss.get_num_gpus(),
+            faiss.GpuClonerOptions(),
+        )
         options.useFloat16 = True  # its tables would not fit a block's shared memory otherwise
         try:
             self._on_gpu = faiss.index_cpu_to_gpu(

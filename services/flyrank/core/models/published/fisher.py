@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from flyrank.core.arrays import Bytes, Floats
 from flyrank.core.models.cpu_tower import CpuTower
@@ -20,7 +21,6 @@ from flyrank.core.runtime.extras import needs_extra
 with needs_extra("paper", "A Fisher vector"):
     import cv2
     from sklearn.mixture import GaussianMixture
-    from threadpoolctl import threadpool_limits
 
 _STEP, _SCALES, _BIN = 3, 7, 4  # the first and the last in pixels
 _POINTS_A_GAUSSIAN = 200
