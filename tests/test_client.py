@@ -43,7 +43,7 @@ def test_the_manuals_examples_run_and_pass_a_type_check(collection, photos, tmp_
     environment = os.environ | {"FLYRANK_COLLECTION": str(collection)}
     with serve(collection) as server:
         subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, check=True)
-        assert server.call("GET", "/v1/concepts")["concepts"][0]["name"] == "our dog"
+        assert server.call("GET", "/v1/concepts")["concepts"][0]["name"] == "the dog"
     pytest.importorskip("mypy")
     (tmp_path / "script.py").write_text(f"{script}client.search('dog', k='many')\n")
     checked = subprocess.run(

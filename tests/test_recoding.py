@@ -157,7 +157,7 @@ def test_too_few_rows_or_a_missing_faiss_change_nothing(indexed, own, tmp_path):
     assert "256 items or more, not 90" in refusal("recode", indexed, "--codes", "itq")
     (tmp_path / "faiss.py").write_text("raise ModuleNotFoundError(name='faiss')")
     without = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}}
-    assert 'pip install ".[faiss]"' in refusal("recode", own, "--codes", "pq8", **without)
+    assert "pip install 'flyrank[faiss]'" in refusal("recode", own, "--codes", "pq8", **without)
     assert status(own)["codes"] == "exact"
     flyrank("recode", own, "--codes", "pq8")
     found = flyrank("search", own, "--tick", 7, **without)

@@ -39,6 +39,8 @@ def search(
         else:
             report(ranking := client.search(query), asked)
             print_results(ranking.results, null=null)
+            if not (ranking.results or client.status().items):
+                warn("The collection is empty: add photos with `flyrank index FOLDER`.")
 
 
 def count(settings: Settings, asked: Asked, viewed: Viewed, *, as_json: bool) -> None:

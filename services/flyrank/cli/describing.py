@@ -51,7 +51,7 @@ def status(settings: Settings, *, as_json: bool) -> None:
     if indexing and indexing.problem:
         facts.append(("problem", indexing.problem))
     for name, value in facts:
-        print(f"{name:<12}{printable(value)}")
+        print(f"{name:<11} {printable(value)}")
     print_offline(state.offline)
 
 

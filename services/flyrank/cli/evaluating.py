@@ -64,8 +64,9 @@ class Evaluation:
         findings = scenarios.study(self._cache, methods, self._extras, labels, self._wanted.k)
         if labels.waiting:
             labels.ask(self._settings, self._model_for_labelling, _index)
+            counts = ", ".join(f"{count:,} of {name}" for name, count in labels.waiting.items())
             findings.notes.append(
-                f"{labels.waiting:,} labels are missing, and count as wrong meanwhile. Run "
+                f"Some labels are missing ({counts}), and count as wrong meanwhile. Run "
                 f"`flyrank serve --collection {shlex.quote(str(labels.collection))}`, open each "
                 "concept, tick or cross all that it shows, and then run this command again."
             )

@@ -22,6 +22,7 @@ from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.media import photos
 from flyrank.core.models import towers
+from flyrank.core.runtime.extras import how_to_install
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer import matching
 from flyrank_protocol import api
@@ -118,7 +119,7 @@ def duplicates(settings: Settings, *, as_json: bool) -> None:
 
 def _rows(settings: Settings, command: str) -> Rows:
     if not find_spec("faiss"):
-        raise BadInput(f'`flyrank {command}` needs faiss: pip install ".[faiss]"')
+        raise BadInput(f"`flyrank {command}` needs faiss: {how_to_install('faiss')}")
     matching.open_existing(settings)
     return Follower(settings.collection).latest()
 

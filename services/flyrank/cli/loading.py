@@ -23,6 +23,7 @@ from flyrank.cli.vitals import cause_of_death
 from flyrank.cli.wiring import short_temporary_folder
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime import capacity, children
+from flyrank.core.runtime.extras import how_to_install
 from flyrank.core.runtime.settings import Settings
 from flyrank.load import report, stages
 from flyrank.load.clients import Clients
@@ -154,7 +155,7 @@ def _check_plot(plot: Path, *, force: bool) -> None:
     if plot.suffix[1:].lower() not in _PLOTS:
         raise BadInput(f"{plot} must end in .png, .svg or .pdf.")
     if not find_spec("matplotlib"):
-        raise BadInput('--plot needs the plots extra: pip install ".[plots]"')
+        raise BadInput(f"--plot needs the plots extra: {how_to_install('plots')}")
     check_new(plot, force=force)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from flyrank.core.runtime.extras import how_to_install
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.errors import BadInput
 
@@ -27,7 +28,7 @@ NAMES = (
 def copy_samples(folder: Path) -> None:
     package = find_spec("skimage")
     if package is None or package.origin is None:
-        raise BadInput('The sample photos need the samples extra: pip install ".[samples]".')
+        raise BadInput(f"The sample photos need the samples extra: {how_to_install('samples')}")
     folder.mkdir(parents=True, exist_ok=True)
     for name in NAMES:
         shutil.copy2(Path(package.origin).with_name("data") / name, folder)

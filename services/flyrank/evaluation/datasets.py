@@ -61,7 +61,7 @@ def load(path: Path, classes: Sequence[str] = ()) -> Dataset:
         return data.checked()
     places = {_plain(name): place for place, name in enumerate(data.classes)}
     if unknown := [name for name in classes if _plain(name) not in places]:
-        raise BadInput(f"There is no class {unknown[0]!r}, but {', '.join(data.classes)}.")
+        raise BadInput(f"There is no class {unknown[0]!r}: it has {', '.join(data.classes)}.")
     chosen = [*dict.fromkeys(places[_plain(name)] for name in classes)]
     return data._replace(
         classes=[data.classes[place] for place in chosen],

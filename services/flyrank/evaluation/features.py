@@ -25,6 +25,7 @@ from flyrank.core.models import source, towers
 from flyrank.core.models.published import pca
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.models.tokenizer import Tokenizer
+from flyrank.core.runtime.device import has_gpu_driver
 from flyrank.core.runtime.settings import Settings
 from flyrank.evaluation.datasets import Dataset
 from flyrank.indexer import fitting, storage
@@ -130,6 +131,10 @@ class Cache:
             self._folder / f"{slug}-{hashlib.sha256(spec.revision.encode()).hexdigest()[:8]}"
         )
         log.info("Features of %s:", spec.id)
+        # Here, or its download and conversion would count as the pictures' time.
+        towers.prepare(
+            spec, "cuda" if self._settings.device != "cpu" and has_gpu_driver() else "cpu"
+        )
         seconds = self._embed(replace(self._settings, collection=layout.folder, model=spec.id))
         rows = Follower(layout.folder).latest()
         with closing(Catalogue(layout)) as catalogue:

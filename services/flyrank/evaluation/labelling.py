@@ -30,8 +30,8 @@ class LazyLabels:
                     self._known[each.name or ""] = {e.item[0]: e.positive for e in items if e.item}
 
     @property
-    def waiting(self) -> int:
-        return sum(map(len, self._wanted.values()))
+    def waiting(self) -> dict[str, int]:
+        return {_concept_name(name): len(wanted) for name, wanted in self._wanted.items()}
 
     def of(self, name: str, content: bytes, path: Path) -> bool | None:
         """Whether a picture shows a class. If that is not known, it will be asked."""

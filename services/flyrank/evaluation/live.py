@@ -73,7 +73,7 @@ def study(
                     panel = by_count.setdefault((what, name), Panel(name, "positives", what, {}))
                     panel.series[system] = [*range(1, len(steps_values) + 1)], steps_values
                 counted = steps[f"precision at {k}"]
-                at = [counted[min(count, len(counted)) - 1] for count in (1, 5, _ONE_BY_ONE)]
+                at = [counted[n - 1] if n <= len(counted) else None for n in (1, 5, _ONE_BY_ONE)]
                 best = float(min((labels == 1).sum() / k, 1))
                 timing = times[0], *_converged(moments)[:2], times[-1]
                 rows.append([system, name, *timing, precisions[-1], *at, best])

@@ -37,8 +37,8 @@ def labelled_rows(rows: Rows, choice: Choice) -> tuple[Floats, Mask]:
     if len(points) < _FEWEST or member.all() or member.sum(axis=0).max(initial=0) < 2:
         other = f" Or give --labels a column, or `{FOLDERS}`." * (choice.labels is None)
         raise BadInput(
-            f"{source} {len(points)} labelled items, and {choice.kind} needs {_FEWEST}, "
-            f"of which some are alike and some are not.{other}"
+            f"{source} {len(points)} labelled items, and {choice.kind} needs {_FEWEST} or more, "
+            f"of which some share a class and some do not.{other}"
         )
     return np.array([vector for vector, _ in points], np.float32), member
 

@@ -1,11 +1,11 @@
 """What a file is, by its first bytes. Names say only whether a file was meant to be media."""
 
 import importlib
-import shlex
 import sys
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
+from flyrank.core.runtime.extras import how_to_install
 from flyrank_protocol.errors import Unusable
 
 HEAD_BYTES = 1024
@@ -86,8 +86,7 @@ def identify(head: bytes) -> Format | None:
 
 class MissingExtra(Unusable):
     def __init__(self, module: str) -> None:
-        command = f"{shlex.quote(sys.executable)} -m pip install 'flyrank[media]'"
-        super().__init__(f"needs the media extra: {command}")
+        super().__init__(f"needs the media extra: {how_to_install('media')}")
         self.module = module
 
 
