@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from playwright.sync_api import expect
 from sklearn.metrics import average_precision_score
 from sklearn.svm import LinearSVC
@@ -112,7 +113,11 @@ def test_distractors_are_labelled_in_the_web_app_once(voc, tiny_model, tmp_path,
     assert table(output, "table")[0]["[2b] P@8"] == "0.000, 8 to label"
 
     with serve(output / "labels") as client:
-        page.goto(f"{client.link}&concept=red")
+        page.goto(client.link)
+        page.get_by_role("button", name="Saved").click()
+        page.locator("#concepts > li").get_by_role("button").first.click()
+        expect(page.get_by_role("searchbox")).to_have_value("red")
+        expect(page.get_by_text("Settled in")).to_be_visible()
         expect(page.locator("#grid > li")).to_have_count(8)  # only the top K are asked about
         names = page.locator("#grid > li").evaluate_all("all => all.map(each => each.title)")
         for count, name in enumerate(names, 1):
@@ -137,7 +142,9 @@ def test_a_providers_examples_train_against_each_other_or_a_pool(
         (tmp_path / "web" / colour).mkdir(parents=True)
         for number in range(4):
             made.picture(shown, 700 + number).save(tmp_path / "web" / colour / f"{number}.jpg")
-    pool = "--negatives", made.write_photos(tmp_path / "pool", 30, first=800)
+    for path in made.write_photos(tmp_path / "pool", 30, first=800).iterdir():
+        Image.open(path).convert("L").save(path)  # so that it shows none of the classes
+    pool = "--negatives", tmp_path / "pool"
     evaluate(
         voc, output, *arguments, *pool, "--provider", "folder", "--provider-url", tmp_path / "web"
     )

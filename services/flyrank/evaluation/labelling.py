@@ -57,7 +57,8 @@ class LazyLabels:
         with closing(Store(layout)) as store:
             for name, folder in folders.items():
                 if folder.name not in self._known:
-                    query = Fields(name, filter=api.Filter(folders=(folder.name,)))
+                    # The app opens a concept on its matches, so all must match.
+                    query = Fields(name, filter=api.Filter(folders=(folder.name,)), cutoff=-100)
                     store.create(Concept(name=folder.name, query=query, labels=[]))
 
 
