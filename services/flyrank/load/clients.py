@@ -40,6 +40,7 @@ class Clients:
         self._has_model = False
         self._watched: list[_Watched] = []
         self._silent: deque[asyncio.StreamWriter] = deque()
+        self._closing: asyncio.Task[None] | None = None
         self._heavy: asyncio.Task[None] | None = None
         self._random = random.Random(0)
 
@@ -98,6 +99,8 @@ class Clients:
                 if self._heavy:
                     self._heavy.cancel()
                     await asyncio.wait([self._heavy])
+                if self._closing:
+                    await self._closing
 
     def _query(self, number: int, work: str, k: int = 100) -> api.Query:
         """None is kept, or each would leave a draft behind."""
@@ -116,9 +119,14 @@ class Clients:
         what = f"The heavy query, of {len(pictures)} pictures and {len(ticks + crosses):,} items,"
         while True:
             started = time.monotonic()
+            # Shielded, or a run that ends just then would leave the query open on the server.
+            opening = asyncio.create_task(_Watched.open(self._link, query))
             try:
-                async with aclosing(await _Watched.open(self._link, query)) as watched:
-                    await watched.settled(1)
+                try:
+                    await (await asyncio.shield(opening)).settled(1)
+                finally:
+                    self._closing = asyncio.create_task(_close_once_open(opening))
+                    await asyncio.shield(self._closing)
                 tell(f"{what} settled in {time.monotonic() - started:.1f} s.")
             except FlyrankError as error:
                 tell(f"{what} failed: {error}")
@@ -146,6 +154,10 @@ class Clients:
         self._silent.append(writer)
         if len(self._silent) > _MOST_SILENT:
             self._silent.popleft().transport.abort()
+
+
+async def _close_once_open(opening: "asyncio.Task[_Watched]") -> None:
+    await (await opening).aclose()
 
 
 class _Watched:
