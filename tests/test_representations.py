@@ -287,5 +287,5 @@ def test_the_default_path_imports_no_published_method(indexed):
     """
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "flyrank.ranker.selector" in modules
-    unwanted = "published", "evaluation", "gathering", "sklearn", "cv2", "faiss", "ray"
+    unwanted = "published", "paper", "evaluation", "gathering", "sklearn", "cv2", "faiss", "ray"
     assert [name for name in modules if set(name.split(".")) & set(unwanted)] == []

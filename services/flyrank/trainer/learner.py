@@ -1,10 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from flyrank.core.arrays import Halves
 from flyrank.trainer.pegasos import Plan, Solver
-from flyrank.trainer.recipes import Anchored, Lesson, Paper, Recipe, Weights
+from flyrank.trainer.recipes import Anchored, Lesson, Recipe, Weights
 
 
 class Learner:
@@ -13,7 +13,11 @@ class Learner:
     def __init__(
         self, recipe: str, sample: Halves, solver: Solver, fixed: Halves | None = None
     ) -> None:
-        self._make_recipe = Paper if recipe == "paper" else Anchored
+        self._make_recipe: Callable[[Halves, Halves | None], Recipe] = Anchored
+        if recipe == "paper":
+            from flyrank.trainer.paper import Paper
+
+            self._make_recipe = Paper
         self._solver = solver
         self.take_sample(sample, fixed)
 

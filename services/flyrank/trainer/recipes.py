@@ -26,7 +26,7 @@ _BEST_HITS = 20
 _SHARED_WITH_HITS = 0.3
 _GENTLE_PUSH = [0, 10], [0, 1.6]  # by the number of crosses
 _BOLD_PUSH = [10, 20, 30], [0, 0.4, 4]
-_GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
+GAUGE_ROWS = 2_000  # the part of the pool that spreads and distances are measured on
 
 
 def pool_rows(dimension: int) -> int:
@@ -60,39 +60,18 @@ class Recipe(Protocol):
         """`anchor + v` as weights for the stored vectors."""
 
 
-class Paper:
-    """The published recipe: raw vectors, λ = 1, the last iterate, and no text in the score."""
-
-    def __init__(self, sample: Halves, fixed: Halves | None = None) -> None:
-        self.pool = (sample if fixed is None else fixed).astype(np.float32)
-
-    def plan(self, lesson: Lesson) -> Plan | Weights:
-        if lesson.text is not None and not len(lesson.positives):
-            return Weights(_without(lesson.text, lesson.unwanted, self.pool[:_GAUGE_ROWS]), 0.0)
-        lesson = lesson._replace(negatives=np.vstack([lesson.negatives, *lesson.unwanted]))
-        pool, ticks, crosses = _number(self.pool, lesson)
-        negatives = _side((pool, 0.25), (crosses, 0.25)) if len(crosses) else _side((pool, 0.5))
-        steps = np.arange(1, 501)
-        rates = np.column_stack([1 / steps, np.ones(len(steps))])
-        examples = np.vstack([lesson.positives, lesson.negatives])
-        return make_plan(examples, 0 * examples[0], _side((ticks, 0.5)), negatives, rates)
-
-    def weights(self, solved: Floats) -> Weights:
-        return Weights(solved, 0.0)
-
-
 class Anchored:
     """Learns a correction to the ranking that the query gives without any training."""
 
     def __init__(self, sample: Halves, fixed: Halves | None = None) -> None:
         vectors = sample.astype(np.float32)
-        self._gauge = vectors[:_GAUGE_ROWS].copy()
+        self._gauge = vectors[:GAUGE_ROWS].copy()
         self._space = Space(vectors)
         self._own = self._space.rows(vectors)
         self.pool = self._own if fixed is None else self._space.rows(fixed.astype(np.float32))
 
     def plan(self, lesson: Lesson) -> Plan | Weights:
-        pool, ticks, crosses = _number(self.pool, lesson)
+        pool, ticks, crosses = numbered(self.pool, lesson)
         anchor = self._anchor(lesson)
         if len(ticks) + len(crosses) + (lesson.text is not None) == 1:
             # A text alone, or one picture alone: any correction could unseat its own copy.
@@ -122,7 +101,7 @@ class Anchored:
     def _anchor(self, lesson: Lesson) -> Floats:
         """Scores that average -1 over the collection, and spread alike for every query."""
         direction = lesson.positives.mean(axis=0) if lesson.text is None else lesson.text
-        direction = _without(direction, lesson.unwanted, self._gauge)
+        direction = without(direction, lesson.unwanted, self._gauge)
         gain = _ANCHOR_GAIN / _middle_and_spread(self._gauge @ direction, least=0.003)[1]
         return self._space.inward(direction * np.float32(gain), mean_score=-1)
 
@@ -138,8 +117,8 @@ class Anchored:
         crossed = (unit(hits) @ unit(crosses).T).max(axis=1) > 0.9999
         others = hits[np.argsort(crossed, kind="stable")[:count]]
         beyond = crosses.mean(axis=0) - np.float32(_SHARED_WITH_HITS) * others.mean(axis=0)
-        gauged = scores[:_GAUGE_ROWS]
-        by_score = gauged @ self._own[:_GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
+        gauged = scores[:GAUGE_ROWS]
+        by_score = gauged @ self._own[:GAUGE_ROWS] / max(float(gauged @ gauged), 1e-6)
         beyond -= by_score * (beyond[:-1] @ anchor[:-1])
         beyond[-1] = 0
         # Where its best hits are crossed and hardly stand out, it is time to look elsewhere.
@@ -169,7 +148,7 @@ class Anchored:
         return np.asarray(cosines.max(axis=1))
 
 
-def _without(direction: Floats, unwanted: Sequence[Floats], gauge: Floats) -> Floats:
+def without(direction: Floats, unwanted: Sequence[Floats], gauge: Floats) -> Floats:
     """However many the unwanted words are, together they count half as much as what is wanted."""
     if not len(unwanted):
         return direction
@@ -211,13 +190,7 @@ def _distinctness(centred: Floats) -> float:
     return float(np.interp(beyond_chance, [0, 0.2], [0.1, 1]))
 
 
-def _number(pool: Floats, lesson: Lesson) -> list[Integers]:
+def numbered(pool: Floats, lesson: Lesson) -> list[Integers]:
     """The numbers by which a plan knows the pool's rows, the positives and the negatives."""
     ends = np.cumsum([len(pool), len(lesson.positives), len(lesson.negatives)])
     return np.split(np.arange(ends[-1]), ends[:-1])
-
-
-def _side(*groups: tuple[Integers, float]) -> Side:
-    """Each group's rows share its total weight."""
-    shares = [np.full(len(rows), total / max(len(rows), 1)) for rows, total in groups]
-    return Side(np.concatenate([rows for rows, _ in groups]), np.concatenate(shares))

@@ -1,7 +1,6 @@
 import numpy as np
 
 from flyrank.core.arrays import count_vectors, floats
-from flyrank.core.collection.pool import follow_pool
 from flyrank.core.collection.rows import Follower, Rows
 from flyrank.core.mapped import take
 from flyrank.core.runtime.device import OnGpuIfPossible, take_device
@@ -26,7 +25,11 @@ class Trainer(Service[Train]):
         self._most = pool_rows(self._rows.manifest.dimension)
         self._sample = self._rows.sample(self._most)
         self._fixed = None
-        if pool := follow_pool(settings):
+        if settings.negatives != "collection":
+            from flyrank.core.collection.pool import follow_pool
+
+            pool = follow_pool(settings)
+            assert pool
             self._fixed = (negatives := pool.latest()).vectors[negatives.sample(self._most)]
         device = take_device(settings, "trainer")
         self._learner = OnGpuIfPossible(device, self._warm)
