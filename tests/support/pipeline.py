@@ -22,6 +22,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 PROJECT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "flyrank"]
+# An installed flyrank has its bytecode. Without any, each process would compile its source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def program(name):

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from flyrank.cli.options import AsJson, with_settings
+from flyrank.cli.options import AsJson
+from flyrank.cli.parsing import command
 from flyrank.core.collection.choice import Choice, Kind
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.limits import MAX_K
 
 
-@with_settings("collection", "threads")
+@command("collection", "threads")
 def recode(
     settings: Settings,
-    codes: Annotated[Kind, Option(help="cells2 is the default.", show_default=False)],
+    codes: Annotated[Kind, Option(help="cells2 is the default.")],
     bits: Annotated[
         int | None, Option(min=8, help="Of a learnt hash function; 128 by default.")
     ] = None,
@@ -25,7 +25,9 @@ def recode(
         str | None,
         Option(metavar="COLUMN", help="The classes, or `folders`; by default the saved concepts."),
     ] = None,
-    rescore: Annotated[bool, Option(help="Score the codes' best rows on their vectors.")] = True,
+    rescore: Annotated[
+        bool, Option("--rescore/--no-rescore", help="Score the codes' best rows on their vectors.")
+    ] = True,
 ) -> None:
     """Change the codes that are searched. Nothing is embedded anew."""
     from flyrank.cli import recoding
@@ -33,10 +35,10 @@ def recode(
     recoding.recode(settings, Choice(codes, bits or 0, circulant, labels, rescore))
 
 
-@with_settings("collection", "threads")
+@command("collection", "threads")
 def similar(
     settings: Settings,
-    image: Annotated[Path, Argument(metavar="IMAGE")],
+    image: Annotated[Path, Argument("IMAGE")],
     k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many.")] = 10,
     as_json: AsJson = False,
 ) -> None:
@@ -46,7 +48,7 @@ def similar(
     hamming.similar(settings, image, k, as_json=as_json)
 
 
-@with_settings("collection", "threads")
+@command("collection", "threads")
 def duplicates(settings: Settings, as_json: AsJson = False) -> None:
     """Print the groups of files that are copies of one picture, the largest of each first."""
     from flyrank.cli import hamming

@@ -2,52 +2,30 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import typer
-from typer import Argument, Option
+from typing import Annotated, Literal
 
 from flyrank.cli import code_commands, concept_commands, eval_command, load_command
-from flyrank.cli.options import (
-    ALL,
-    FINDING,
-    INDEXING,
-    QUERYING,
-    SERVING,
-    AsJson,
-    Encoding,
-    Force,
-    with_settings,
-)
+from flyrank.cli.options import ALL, FINDING, INDEXING, QUERYING, SERVING, AsJson, Encoding, Force
+from flyrank.cli.parsing import Group, command
 from flyrank.cli.querying import Asked, Viewed
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank.core.runtime.settings import Settings, variable
-from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Show
 from flyrank_protocol.errors import BadInput
 from flyrank_protocol.limits import MAX_K
 
-app = typer.Typer(
-    help="On-the-fly visual search: name or show a thing, and find it in your photos.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(concept_commands.app, name="concept")
+
+def _globs(name: str, description: str) -> Option:
+    return Option(metavar="GLOB", variable=variable(name), help=description)
 
 
-def _globs(name: str, description: str) -> Any:
-    return Option(metavar="GLOB", envvar=variable(name), help=description)
-
-
-Folders = Annotated[list[Path] | None, Argument(metavar="[FOLDER]...", show_default=False)]
+Folders = Annotated[list[Path] | None, Argument("[FOLDER]...")]
 Exclude = Annotated[list[str] | None, _globs("exclude", "Leave these out, now and from now on.")]
 Include = Annotated[list[str] | None, _globs("include", "Take these, even if hidden or excluded.")]
-Column = Annotated[str | None, Option(metavar="NAME", show_default=False)]
+Column = Annotated[str | None, Option(metavar="NAME")]
 
 
-@app.command()
-@with_settings(*SERVING)
+@command(*SERVING)
 def serve(
     settings: Settings,
     folders: Folders = None,
@@ -59,12 +37,12 @@ def serve(
 ) -> None:
     """Serve the web page and the API, and keep the folders indexed meanwhile."""
     from flyrank.cli import serving
+    from flyrank.indexer.survey import Request
 
     serving.serve(settings, Request.of(folders, exclude, include), samples=samples)
 
 
-@app.command()
-@with_settings(
+@command(
     "collection", "model", "preset", "device", "threads", "gpu_memory", "ray", *INDEXING, *FINDING
 )
 def index(
@@ -76,28 +54,24 @@ def index(
 ) -> None:
     """Add folders to the collection, or bring them up to date. With none, all that it has."""
     from flyrank.cli import indexing
+    from flyrank.indexer.survey import Request
 
     indexing.index(settings, Request.of(folders, exclude, include, retry))
 
 
-@app.command()
-@with_settings("collection", "threads")
-def forget(settings: Settings, folder: Annotated[Path, Argument(metavar="FOLDER")]) -> None:
+@command("collection", "threads")
+def forget(settings: Settings, folder: Annotated[Path, Argument("FOLDER")]) -> None:
     """Remove a folder from the collection, and free its space. The files are not touched."""
     from flyrank.cli import indexing
 
     indexing.forget(settings, folder)
 
 
-app.command()(code_commands.recode)
-
-
-@app.command("import")
-@with_settings("collection", "model", "threads")
+@command("collection", "model", "threads", name="import")
 def import_vectors(
     settings: Settings,
     vectors: Annotated[
-        Path, Argument(metavar="VECTORS", help="A .npy or Parquet file, or a folder of them.")
+        Path, Argument("VECTORS", help="A .npy or Parquet file, or a folder of them.")
     ],
     names: Annotated[Path | None, Option(help="A text file with one name a line.")] = None,
     root: Annotated[
@@ -115,11 +89,10 @@ def import_vectors(
     exchanging.import_vectors(settings, wanted)
 
 
-@app.command()
-@with_settings("collection")
+@command("collection")
 def annotate(
     settings: Settings,
-    table: Annotated[Path, Argument(metavar="CATALOGUE.csv")],
+    table: Annotated[Path, Argument("CATALOGUE.csv")],
     root: Annotated[Path | None, Option(help="The folder that its paths start from.")] = None,
     strip: Annotated[str, Option(help="A start to take off its paths, such as D:/Photos.")] = "",
     path_column: Column = None,
@@ -140,11 +113,10 @@ def annotate(
     exchanging.annotate(settings, table, root, strip, hints)
 
 
-@app.command()
-@with_settings("collection", "threads")
+@command("collection", "threads")
 def dump(
     settings: Settings,
-    output: Annotated[Path, Argument(metavar="FILE.parquet")],
+    output: Annotated[Path, Argument("FILE.parquet")],
     force: Force = False,
 ) -> None:
     """Write every item's vector, path and metadata as Parquet, which `import` reads back."""
@@ -153,8 +125,7 @@ def dump(
     exchanging.dump(settings, output, force=force)
 
 
-@app.command()
-@with_settings(*QUERYING)
+@command(*QUERYING)
 def search(
     settings: Settings,
     asked: Asked,
@@ -166,7 +137,7 @@ def search(
     count: Annotated[bool, Option("--count", help="Print only the number of matches.")] = False,
     as_json: AsJson = False,
     null: Annotated[
-        bool, Option("--null", "-0", help="Print each path once and end it with NUL, for xargs -0.")
+        bool, Option("--null -0", help="Print each path once and end it with NUL, for xargs -0.")
     ] = False,
 ) -> None:
     """Print the best results, one a line. With no server running, starts a private one."""
@@ -178,13 +149,12 @@ def search(
         asking.search(settings, asked, viewed, k, matches=matches, as_json=as_json, null=null)
 
 
-@app.command()
-@with_settings(*QUERYING)
+@command(*QUERYING)
 def export(
     settings: Settings,
     target: Annotated[
         Path,
-        Argument(metavar="TARGET", help=".csv, .jsonl or .zip; .npz or .json for the weights."),
+        Argument("TARGET", help=".csv, .jsonl or .zip; .npz or .json for the weights."),
     ],
     asked: Asked,
     viewed: Viewed,
@@ -207,8 +177,7 @@ def export(
     exporting.export(settings, target, asked, viewed, k, show=show, way=way, force=force)
 
 
-@app.command()
-@with_settings("collection")
+@command("collection")
 def status(
     settings: Settings,
     skipped: Annotated[bool, Option("--skipped", help="List the skipped files instead.")] = False,
@@ -220,18 +189,14 @@ def status(
     (describing.skipped if skipped else describing.status)(settings, as_json=as_json)
 
 
-app.command()(code_commands.similar)
-app.command()(code_commands.duplicates)
-app.command("eval")(eval_command.evaluate)
-app.command()(load_command.load)
-
-
-@app.command()
-@with_settings(*ALL)
+@command(*ALL)
 def run(
     settings: Settings,
     service: Annotated[
-        str, Argument(help="gateway, fetcher-N, featurizer[-N], trainer, ranker[-N] or indexer.")
+        str,
+        Argument(
+            "SERVICE", help="gateway, fetcher-N, featurizer[-N], trainer, ranker[-N] or indexer."
+        ),
     ],
     folders: Folders = None,
     exclude: Exclude = None,
@@ -245,15 +210,32 @@ def run(
         # Before NumPy loads. The matrices are small, and an idle BLAS thread spins for 0.1 s.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from flyrank.cli import running
+    from flyrank.indexer.survey import Request
 
     request = Request.of(folders, exclude, include)
     running.run(settings, service, request, listener, relay, private=private)
 
 
-@app.command()
-@with_settings("collection", "bus", "stuck_seconds")
-def health(settings: Settings, service: Annotated[str, Argument(metavar="SERVICE")]) -> None:
+@command("collection", "bus", "stuck_seconds")
+def health(settings: Settings, service: Annotated[str, Argument("SERVICE")]) -> None:
     """Succeed if a process that `run` started here is at work. For a container's health check."""
     from flyrank.cli import vitals
 
     vitals.check_pulse(settings, service)
+
+
+app = Group(
+    "flyrank",
+    [
+        *(serve, index, forget, code_commands.recode, import_vectors, annotate, dump),
+        *(search, export, concept_commands.app, status),
+        *(
+            code_commands.similar,
+            code_commands.duplicates,
+            eval_command.evaluate,
+            load_command.load,
+        ),
+        *(run, health),
+    ],
+    help="On-the-fly visual search: name or show a thing, and find it in your photos.",
+)

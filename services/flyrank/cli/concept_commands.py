@@ -3,21 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
-
-from flyrank.cli.options import QUERYING, AsJson, Encoding, Force, with_settings
+from flyrank.cli.options import QUERYING, AsJson, Encoding, Force
+from flyrank.cli.parsing import Group, command
 from flyrank.cli.querying import Asked
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank.core.runtime.settings import Settings
 
-app = typer.Typer(help="Saved searches, with their labels and examples.", no_args_is_help=True)
-
-Name = Annotated[str, Argument(metavar="NAME")]
-File = Annotated[Path, Argument(metavar="FILE.jsonl")]
+Name = Annotated[str, Argument("NAME")]
+File = Annotated[Path, Argument("FILE.jsonl")]
 
 
-@app.command("list")
-@with_settings("collection")
+@command("collection", name="list")
 def show_all(settings: Settings, as_json: AsJson = False) -> None:
     """List the concepts, and then the drafts."""
     from flyrank.cli import concepts
@@ -25,8 +21,7 @@ def show_all(settings: Settings, as_json: AsJson = False) -> None:
     concepts.show_all(settings, as_json=as_json)
 
 
-@app.command()
-@with_settings(*QUERYING)
+@command(*QUERYING)
 def teach(
     settings: Settings,
     name: Name,
@@ -42,8 +37,7 @@ def teach(
     concepts.teach(settings, name, asked, labels, encoding)
 
 
-@app.command()
-@with_settings(*QUERYING)
+@command(*QUERYING)
 def ask(
     settings: Settings,
     name: Name,
@@ -56,8 +50,7 @@ def ask(
     concepts.ask(settings, name, k, as_json=as_json)
 
 
-@app.command()
-@with_settings("collection")
+@command("collection")
 def seen(settings: Settings, name: Name) -> None:
     """From now on, only later items are new to it."""
     from flyrank.cli import concepts
@@ -65,17 +58,15 @@ def seen(settings: Settings, name: Name) -> None:
     concepts.change(settings, name)
 
 
-@app.command()
-@with_settings("collection")
-def rename(settings: Settings, name: Name, new_name: str) -> None:
+@command("collection")
+def rename(settings: Settings, name: Name, new_name: Annotated[str, Argument("NEW_NAME")]) -> None:
     """Rename a concept, or name a draft."""
     from flyrank.cli import concepts
 
     concepts.change(settings, name, new_name)
 
 
-@app.command()
-@with_settings("collection")
+@command("collection")
 def delete(settings: Settings, name: Name) -> None:
     """Delete a concept or a draft, with its labels."""
     from flyrank.cli import concepts
@@ -83,8 +74,7 @@ def delete(settings: Settings, name: Name) -> None:
     concepts.delete(settings, name)
 
 
-@app.command("export")
-@with_settings("collection")
+@command("collection", name="export")
 def write_one(settings: Settings, name: Name, file: File, force: Force = False) -> None:
     """Write one concept as a file, for another collection."""
     from flyrank.cli import concepts
@@ -92,8 +82,7 @@ def write_one(settings: Settings, name: Name, file: File, force: Force = False) 
     concepts.write(settings, name, file, force=force)
 
 
-@app.command()
-@with_settings("collection")
+@command("collection")
 def backup(settings: Settings, file: File, force: Force = False) -> None:
     """Write every concept and draft as one file."""
     from flyrank.cli import concepts
@@ -101,10 +90,16 @@ def backup(settings: Settings, file: File, force: Force = False) -> None:
     concepts.write(settings, None, file, force=force)
 
 
-@app.command("import")
-@with_settings("collection")
+@command("collection", name="import")
 def adopt(settings: Settings, file: File) -> None:
     """Add the concepts of an export or a backup. None that is here is replaced."""
     from flyrank.cli import concepts
 
     concepts.adopt(settings, file)
+
+
+app = Group(
+    "concept",
+    [show_all, teach, ask, seen, rename, delete, write_one, backup, adopt],
+    help="Saved searches, with their labels and examples.",
+)

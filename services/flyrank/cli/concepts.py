@@ -15,11 +15,9 @@ from flyrank.cli.querying import Asked, Viewed, check_not_empty, make_query
 from flyrank.cli.terminal import warn
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.collection.rows import Follower
 from flyrank.core.concepts import records
 from flyrank.core.concepts.store import Store
 from flyrank.core.runtime.settings import Settings
-from flyrank.core.sheets.labels import read_labels
 from flyrank.core.text import printable
 from flyrank.indexer import storage
 from flyrank_protocol import api
@@ -34,6 +32,8 @@ def teach(settings: Settings, name: str, asked: Asked, sheet: Path | None, encod
             known, name = None, store.check_name(name, None)
     query = make_query(asked, Viewed(concept=known.concept if known else None), k=1)
     if sheet:
+        from flyrank.core.sheets.labels import read_labels
+
         with closing(_catalogue(settings)) as catalogue:
             labels = read_labels(catalogue, b"".join(_lines(sheet)), encoding)
         for each in labels.left_out:
@@ -73,6 +73,8 @@ def change(settings: Settings, name: str, new_name: str | None = None) -> None:
     """With no new name, it marks all as seen."""
     seen = None
     if new_name is None:
+        from flyrank.core.collection.rows import Follower
+
         with closing(_catalogue(settings)) as catalogue:
             seen = catalogue.newest(Follower(settings.collection).latest().last_item)
     with _store(settings) as store:

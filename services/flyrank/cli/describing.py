@@ -12,24 +12,23 @@ from flyrank.core.runtime.settings import Settings
 from flyrank.core.text import printable
 from flyrank.indexer import storage
 from flyrank_protocol import api
+from flyrank_protocol.servers import find_server
 
 _MOST_OFFLINE = 10
 
 
 def status(settings: Settings, *, as_json: bool) -> None:
-    from flyrank.core.collection.rows import Follower
-    from flyrank_protocol.client import Client
-    from flyrank_protocol.servers import find_server
-
     storage.upgraded(settings.collection)
-    rows = Follower(settings.collection).latest()
-    server = find_server(settings.collection)
-    with closing(Catalogue(rows.layout)) as catalogue:
-        state = (
-            Client(lambda: server, 0).status()
-            if server
-            else catalogue.status(rows.manifest, rows.count)
-        )
+    if server := find_server(settings.collection):
+        from flyrank_protocol.client import Client
+
+        state = Client(lambda: server, 0).status()
+    else:
+        from flyrank.core.collection.rows import Follower
+
+        rows = Follower(settings.collection).latest()
+        with closing(Catalogue(rows.layout)) as catalogue:
+            state = catalogue.status(rows.manifest, rows.count)
     if as_json:
         print(msgspec.json.encode(state).decode())
         return

@@ -1,23 +1,16 @@
 """The options of `flyrank eval`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from typer import Argument, Option
-
-from flyrank.cli.options import FINDING, with_settings
+from flyrank.cli.options import FINDING
+from flyrank.cli.parsing import command
 from flyrank.core.runtime.extras import needs_extra
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank.core.runtime.settings import Settings
 
 Names = list[str] | None
-
-
-class Study(StrEnum):
-    table = "table"
-    live = "live"
-    learning = "learning"
-    hashing = "hashing"
+Study = Literal["table", "live", "learning", "hashing"]
 
 
 class Wanted(NamedTuple):
@@ -26,7 +19,7 @@ class Wanted(NamedTuple):
         Names, Option("--model", help="One to compare. By default, the paper's and flyrank's.")
     ] = None
     codes: Annotated[Names, Option(help="A kind to compare, as in `flyrank recode`.")] = None
-    bits: Annotated[int, Option(min=0, help="Of learnt codes.", show_default=False)] = 0
+    bits: Annotated[int, Option(min=0, help="Of learnt codes.")] = 0
     circulant: Annotated[bool, Option("--circulant", help="As in `flyrank recode`.")] = False
     classes: Annotated[Names, Option("--class", help="Only this class.")] = None
     distractors: Annotated[
@@ -36,13 +29,15 @@ class Wanted(NamedTuple):
     k: Annotated[int, Option("-k", min=1, max=1000, help="The rank for the precision.")] = 100
 
 
-@with_settings("device", "threads", "gpu_memory", "trainer", "crops", "web_examples", *FINDING)
+@command(
+    "device", "threads", "gpu_memory", "trainer", "crops", "web_examples", *FINDING, name="eval"
+)
 def evaluate(
     settings: Settings,
     data: Annotated[
-        Path, Argument(metavar="DATA", help="A VOC folder, a folder for each class, or an .npz.")
+        Path, Argument("DATA", help="A VOC folder, a folder for each class, or an .npz.")
     ],
-    output: Annotated[Path, Argument(metavar="OUTPUT", help="For results, features and labels.")],
+    output: Annotated[Path, Argument("OUTPUT", help="For results, features and labels.")],
     wanted: Wanted,
 ) -> None:
     """Run the paper's and the slides' experiments, and write tables, JSON and plots."""

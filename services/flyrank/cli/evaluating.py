@@ -44,10 +44,10 @@ class Evaluation:
         self._cache = Cache(settings, features, self._data, more, _index)
 
     def run(self) -> None:
-        for study in dict.fromkeys(self._wanted.studies or Study):
+        for study in dict.fromkeys(self._wanted.studies or get_args(Study)):
             if isinstance(findings := getattr(self, f"_{study}")(), Findings):
                 findings.write(self._output, study)
-                shown = findings.tables[: 1 if study == Study.table else None]
+                shown = findings.tables[: 1 if study == "table" else None]
                 print(Findings(findings.about, shown, {}, findings.notes).markdown(), flush=True)
             elif self._wanted.studies:
                 raise BadInput(f"--study {study} {findings}.")

@@ -1,11 +1,11 @@
 """The options of `flyrank load`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
-from typer import Argument, Option
-
-from flyrank.cli.options import QUERYING, AsJson, Force, with_settings
+from flyrank.cli.options import QUERYING, AsJson, Force
+from flyrank.cli.parsing import command
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank.core.runtime.settings import Settings
 from flyrank.load.plan import Plan
 from flyrank_protocol.limits import MAX_OPEN_QUERIES
@@ -31,13 +31,13 @@ class Crowd(NamedTuple):
     ] = 0
 
 
-@with_settings(*QUERYING, "idle_seconds")
+@command(*QUERYING, "idle_seconds")
 def load(
     settings: Settings,
-    stage: Annotated[Stage, Argument(metavar="STAGE", show_default=False)],
+    stage: Annotated[Stage, Argument("STAGE", ", ".join(get_args(Stage)) + ".")],
     plan: Plan,
     crowd: Crowd,
-    work: Annotated[Work | None, Option(help="What each request is.", show_default=False)] = None,
+    work: Annotated[Work | None, Option(help="What each request is.")] = None,
     plot: Annotated[Path | None, Option(help="Also draw a .png, .svg or .pdf.")] = None,
     force: Force = False,
     as_json: AsJson = False,

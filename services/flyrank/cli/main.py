@@ -1,5 +1,7 @@
 """The entry point: however a command ends, the user gets one sentence and an exit code."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -22,11 +24,12 @@ def main() -> None:
         logging.getLogger(name).setLevel(logging.INFO)
     # Like Ctrl-C, so that every `finally` runs.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # a last search for cycles would take a fifth of a short command
     try:
         try:
             from flyrank.cli.commands import app
 
-            app(prog_name="flyrank")
+            sys.exit(app.run(sys.argv[1:]))
         finally:
             _flush()
     except KeyboardInterrupt:

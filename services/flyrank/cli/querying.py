@@ -5,8 +5,8 @@ import re
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
-from typer import Argument, Option
 
+from flyrank.core.runtime.flags import Argument, Option
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, TooLarge
 from flyrank_protocol.examples import read_file
@@ -21,7 +21,7 @@ _PICTURE = "FILE_OR_URL"
 class Asked(NamedTuple):
     """What a concept keeps."""
 
-    text: Annotated[str | None, Argument(metavar="[TEXT]", show_default=False)] = None
+    text: Annotated[str | None, Argument("[TEXT]")] = None
     unwanted: Annotated[
         list[str] | None, Option("--not", metavar="WORDS", help="What you do not want.")
     ] = None

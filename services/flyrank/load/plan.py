@@ -2,7 +2,7 @@
 
 from typing import Annotated, NamedTuple
 
-from typer import Option
+from flyrank.core.runtime.flags import Option
 
 
 class Plan(NamedTuple):

@@ -12,7 +12,7 @@ from flyrank_protocol.servers import DEFAULT_COLLECTION
 VERSION = "0.1.0"
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
 RESNET = "microsoft/resnet-50"
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"model": f"{RESNET}+aug+pca128", "trainer": "paper", "crops": 8, "negatives": "web"}
 }
 
@@ -84,6 +84,21 @@ class Settings:
     peer: list[str] | None = _setting(
         None, "NAME=HOST:PORT of a process, for a bus over TCP. Repeat it for each."
     )
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        """From what a user gave, in a form that means the same in any folder and on any machine."""
+        made = cls(**PRESETS.get(given.get("preset", ""), {}) | given)
+        is_folder = made.negatives not in ("collection", "web")
+        is_for_ray = made.ray and made.device.startswith("cuda")  # Ray hands the GPUs out
+        return replace(
+            made,
+            collection=made.collection.expanduser().absolute(),
+            negatives=str(Path(made.negatives).expanduser().absolute())
+            if is_folder
+            else made.negatives,
+            device="auto" if is_for_ray else made.device,
+        )
 
     @property
     def example_folder(self) -> Path:
