@@ -1,5 +1,6 @@
 """`flyrank import`, `annotate` and `dump`."""
 
+import gc
 from contextlib import closing
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def import_vectors(settings: Settings, wanted: Wanted) -> None:
 
 def annotate(settings: Settings, table: Path, root: Path | None, strip: str, hints: Hints) -> None:
     matching.open_existing(settings)
+    gc.disable()  # it would go over millions of rows again and again, and find no cycle
     sheet = Sheet(table, hints)
     with open_writer(settings.collection) as writer:
         outcome = annotating.annotate(writer, sheet, locate(root) if root else None, strip)

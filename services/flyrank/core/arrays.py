@@ -35,6 +35,16 @@ def unpack_bits(packed: bytes, count: int) -> Mask:
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=count).view(bool)
 
 
+def widened(halves: Halves) -> Floats:
+    """`astype` in a seventh of the time, but infinity and NaN come out as 65,536 or more."""
+    bits = halves.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x7000_0000  # the sign's copies
+    singles = bits.view(np.float32)
+    singles *= 2.0**112  # the difference of the exponents' biases
+    return singles
+
+
 def unit(vectors: NDArray[Any]) -> Floats:
     """Scale along the last axis to length 1, from any magnitude. Each must be finite and not 0."""
     wide = vectors.astype(np.promote_types(vectors.dtype, np.float32))

@@ -9,7 +9,6 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 
 from flyrank.core import files
 from flyrank.core.arrays import Halves, Integers, Mask
+from flyrank.core.collection.bulk import for_each
 from flyrank.core.collection.catalogue import Catalogue, connect
 from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import Layout, Manifest
@@ -27,7 +27,6 @@ from flyrank.indexer.coding import update_codes
 from flyrank.indexer.storage import storage_errors, write_lock
 
 _CHUNK_ROWS = 16_384
-_LOOK_UPS = 512  # in one statement
 
 Identity = tuple[bytes, int]  # an item's `key` and `start`
 
@@ -83,21 +82,24 @@ class Writer:
         return Rows(self.layout, self._current())
 
     def items_with(self, identities: Iterable[Identity]) -> dict[Identity, int]:
-        found, rest = {}, iter(identities)
-        while some := [*islice(rest, _LOOK_UPS)]:
-            query = f"""SELECT key, start, id FROM (VALUES {",".join(["(?, ?)"] * len(some))})
-                        CROSS JOIN items ON key = column1 AND start = column2"""
-            for key, start, item in self.database.execute(query, [*chain.from_iterable(some)]):
-                found[key, start] = item
-        return found
+        query = (
+            "SELECT key, start, id FROM {} CROSS JOIN items ON key = column1 AND start = column2"
+        )
+        return {
+            (key, start): item for key, start, item in for_each(self.database, query, identities)
+        }
 
     def add_items(self, new: Sequence[NewItem], vectors: Halves) -> None:
         last = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()[0] or 0
         items = np.arange(last + 1, last + 1 + len(new), dtype=np.int64)
-        self.database.executemany(
-            "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            ((item, *each) for item, each in zip(items.tolist(), new, strict=True)),
-        )
+        # Python is slow to bind a None, and an import has little else.
+        fields = {
+            "id": items.tolist(),
+            **dict(zip(NewItem._fields, zip(*new, strict=True), strict=False)),
+        }
+        given = {name: cells for name, cells in fields.items() if cells.count(None) < len(new)}
+        statement = f"INSERT INTO items ({', '.join(given)}) SELECT * FROM {{}}"
+        for_each(self.database, statement, zip(*given.values(), strict=True))
         self._append(vectors, items)
 
     def drop_rows(self, dropped: Mask) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flyrank.core.arrays import Floats, Halves, Integers
+from flyrank.core.arrays import Floats, Halves, Integers, widened
 from flyrank.core.mapped import take
 
 KIND = "cells2"
@@ -40,6 +40,7 @@ _CELL_FIT_ROWS = 131_072
 _CELL_COMPONENTS = 192
 _SKETCH = 32
 _CHUNK = 2048
+_CACHED_ROWS = 512
 
 
 class Codec(NamedTuple):
@@ -99,7 +100,7 @@ def fit(vectors: Halves) -> Codec:
     gains = (variances[:_CELL_COMPONENTS] + 0.01 * variances.mean() + 1e-9) ** -0.125
     gains = gains.astype(np.float32)
     strongest = basis[:, : len(gains)] * gains
-    seeds = _cluster([(take(vectors, each) - mean) @ strongest for each in chunks], cells)
+    seeds = _cluster([(widened(take(vectors, each)) - mean) @ strongest for each in chunks], cells)
 
     sums, sizes, outsides = np.zeros((cells, len(rotation)), np.float32), np.zeros((cells, 1)), []
     for chunk in chunks:
@@ -126,18 +127,15 @@ def _sample(vectors: Halves, most: int) -> list[Integers]:
 def _principal_components(vectors: Halves) -> tuple[Floats, NDArray[Any], NDArray[Any]]:
     """The mean, then variances and their directions, strongest first."""
     chunks, count = _sample(vectors, _FIT_ROWS), min(len(vectors), _FIT_ROWS)
-    mean = (
-        np.sum([take(vectors, each).sum(axis=0, dtype=np.float32) for each in chunks], axis=0)
-        / count
-    )
-    centred = (take(vectors, each) - mean for each in chunks)
+    mean = np.sum([widened(take(vectors, each)).sum(axis=0) for each in chunks], axis=0) / count
+    centred = (widened(take(vectors, each)) - mean for each in chunks)
     scatter = sum((each.T @ each).astype(np.float64) for each in centred)
     variances, directions = np.linalg.eigh(scatter / count)
     return mean, variances[::-1], directions[:, ::-1]
 
 
 def _project(vectors: Halves, mean: Floats, basis: Floats) -> tuple[Floats, Floats]:
-    centred = vectors.astype(np.float32)
+    centred = widened(vectors)
     centred -= mean
     principal = centred @ basis
     loss = np.einsum("ij,ij->i", centred, centred) - np.einsum("ij,ij->i", principal, principal)
@@ -158,15 +156,16 @@ def _cluster(chunks: list[Floats], count: int) -> Floats:
 
 
 def _nearest(points: Floats, seeds: Floats) -> Integers:
-    nearness = points @ seeds.T
-    nearness -= np.einsum("ij,ij->i", seeds, seeds) / 2
-    return np.asarray(nearness.argmax(axis=1))
+    """With a column of ones, the product itself takes each seed's length into account."""
+    seeds = np.column_stack([seeds, np.einsum("ij,ij->i", seeds, seeds) / -2])
+    points = np.column_stack([points, np.ones(len(points), np.float32)])
+    parts = np.split(points, range(_CACHED_ROWS, len(points), _CACHED_ROWS))
+    return np.concatenate([(part @ seeds.T).argmax(axis=1) for part in parts])
 
 
 def _add_to_cells(
     cells: Integers, points: Floats, sums: Floats, sizes: NDArray[np.float64]
 ) -> None:
-    order = np.argsort(cells)
-    found, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
-    sums[found] += np.add.reduceat(points[order], starts)
-    sizes[found, 0] += counts
+    places = cells[:, None] * points.shape[1] + np.arange(points.shape[1])
+    np.add.at(sums.reshape(-1), places.reshape(-1), points.reshape(-1))  # quick only when flat
+    sizes[:, 0] += np.bincount(cells, minlength=len(sizes))

@@ -1,6 +1,7 @@
 """The catalogue's tables. docs/collection.md explains them."""
 
 STILL = -1  # the `start` of an item that is no moment
+NAMED = b"name:"  # starts the `key` of an import that is known by its name
 
 TABLES = """
 CREATE TABLE state (segment TEXT NOT NULL, rows INTEGER NOT NULL, commits INTEGER NOT NULL);

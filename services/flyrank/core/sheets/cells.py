@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -109,10 +110,11 @@ def evident_decimal(columns: Iterable[Sequence[str]]) -> Decimal | None:
 
 def odd_one_out(texts: Sequence[str]) -> int | None:
     """The first cell that is no number, in a column where most are."""
-    filled = [place for place, text in enumerate(texts) if text.lower() not in _NO_VALUE]
+    filled = {text: n for text, n in Counter(texts).items() if text.lower() not in _NO_VALUE}
     forms = _NUMBERS.values()
-    odd = [n for n in filled if not any(form.fullmatch(_plain(texts[n])) for form in forms)]
-    return odd[0] if 0 < len(odd) < len(filled) / 2 else None
+    odd = [text for text in filled if not any(form.fullmatch(_plain(text)) for form in forms)]
+    are_few = 0 < sum(filled[text] for text in odd) < sum(filled.values()) / 2
+    return texts.index(odd[0]) if are_few else None
 
 
 def _plain(text: str) -> str:

@@ -40,7 +40,7 @@ def read_labels(catalogue: Catalogue, content: bytes, encoding: str) -> api.Shee
         if by_id:
             item = _by_id(catalogue, name)
         else:
-            item = _by_path(catalogue, name, matches.get(name, {}), _start(row, start))
+            item = _by_path(catalogue, name, matches.get(name, ()), _start(row, start))
         if isinstance(item, str):
             left_out.append(api.LeftOut(row.line, f"{name!r} {item}"))
         elif found.setdefault(item, (sign, row.line))[0] != sign:
@@ -84,7 +84,7 @@ def _by_path(catalogue: Catalogue, name: str, found: paths.Matches, start: int |
         return (
             f"matches {len(found):,} files; give more of its path" if found else "matches nothing"
         )
-    (key,) = found
+    ((key, _),) = found
     query = "SELECT id FROM items WHERE key = ? LIMIT 2"
     items = [item for (item,) in catalogue.database.execute(query, [key])]
     if len(items) == 1:

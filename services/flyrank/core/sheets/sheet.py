@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _PATH_NAMES = "path", "filepath", "fullpath", "imagepath", "sourcefile", "file",
 _DATE_NAMES = "date", "datetaken", "taken", "datetimeoriginal", "datecreated", "year"
 _MOST_TITLE_LINES = 30
 _LONGEST_CELL = 2**20
+_SHARED_CELLS = 2**15
 
 
 class Hints(NamedTuple):
@@ -69,7 +71,8 @@ class Sheet:
         columns, given_dates = [], None
         for place, texts in own.items():
             name = self._names[place]
-            order = self._hints.date_order or dates.evident_order(r.texts[place] for r in self.rows)
+            distinct = {row.texts[place]: None for row in self.rows}
+            order = self._hints.date_order or dates.evident_order(distinct)
             try:
                 if place == self.date_column:
                     given_dates = cells.as_dates(texts, order)
@@ -88,7 +91,7 @@ class Sheet:
 
     def _usual(self, texts: Sequence[str]) -> cells.Decimal | None:
         """Where commas part the cells, 1.234 is a decimal; "1,234" may still be either."""
-        plain = self._delimiter == "," and not any("," in text for text in texts)
+        plain = self._delimiter == "," and not any("," in text for text in set(texts))
         return "point" if plain else None
 
     def _find_header(
@@ -112,9 +115,10 @@ class Sheet:
         csv.field_size_limit(_LONGEST_CELL)
         reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         rows, line = [], skipped + 1
+        plain = lru_cache(_SHARED_CELLS)(_plain)  # so that equal cells are also one object
         try:
             for texts in reader:
-                if any(texts := [_plain(text) for text in texts]):
+                if any(texts := [*map(plain, texts)]):
                     rows.append(Row(line, texts))
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
@@ -127,7 +131,7 @@ class Sheet:
     def _column_names(self, header: Row) -> list[str]:
         """Also pads the rows. A column with neither name nor values is called nothing."""
         width = len(header.texts)
-        for line, texts in self.rows:
+        for line, texts in (row for row in self.rows if len(row.texts) != width):
             if any(texts[width:]):
                 raise BadInput(
                     f"Line {line} of {self.file} has more cells than its header: "

@@ -20,23 +20,26 @@ class Outcome(NamedTuple):
 
 def annotate(writer: Writer, sheet: Sheet, root: bytes | None, strip: str) -> Outcome:
     """All or nothing, but for the rows that it returns as left out."""
-    named = [_without(strip, row.texts[sheet.path_column]) for row in sheet.rows]
+    named = [row.texts[sheet.path_column] for row in sheet.rows]
+    if strip:
+        named = [_without(strip, name) for name in named]
     assert isinstance(sheet.file, Path)
     home = as_folder(os.path.realpath(bytes(sheet.file.parent)))
     matches = match(writer.catalogue, named, root, home)
     taken: dict[bytes, tuple[Row, bytes | None]] = {}
     left_out = []
     for row, name in zip(sheet.rows, named, strict=True):
-        if len(found := matches.get(name, {})) != 1:
+        if len(found := matches.get(name, ())) != 1:
             left_out.append((row.line, f"{name!r} {mismatch(name, found)}"))
             continue
-        ((key, path),) = found.items()
+        ((key, path),) = found
         first, first_path = taken.setdefault(key, (row, path))
-        if _own(first, sheet) == _own(row, sheet):
+        if first is row or _own(first, sheet) == _own(row, sheet):
             continue
         if first_path == path:
             raise BadInput(f"Lines {first.line} and {row.line} of {sheet.file} differ on {name!r}.")
         left_out.append((row.line, f"{name!r} is a copy of the file on line {first.line}"))
+    del matches, named
     if not taken:
         example = f" (line {left_out[0][0]}: {left_out[0][1]})" if left_out else ""
         raise BadInput(f"No row of {sheet.file} names a file of the collection{example}.")

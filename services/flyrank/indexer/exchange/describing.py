@@ -7,14 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from flyrank.core.arrays import Halves
-from flyrank.core.collection.schema import STILL
+from flyrank.core.collection.schema import NAMED, STILL
 from flyrank.core.sheets import dates
 from flyrank.core.sheets.cells import Column
 from flyrank.indexer.exchange.sources import Chunk, Shard, Wanted
 from flyrank.indexer.writer import NewItem
 from flyrank_protocol.errors import BadInput
-
-NAMED = b"name:"  # starts the key of a row that is known by its name
 
 _NAME_COLUMNS = "path", "image_path", "file", "filename", "file_name", "name", "key", "id", "url"
 

@@ -3,19 +3,21 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from flyrank.core import files
-from flyrank.core.arrays import Halves, unit
+from flyrank.core.arrays import Halves, unit, widened
 from flyrank.core.collection.catalogue import beneath
 from flyrank.core.collection.rows import Rows
+from flyrank.core.collection.schema import NAMED
 from flyrank.core.sheets.text import read_lines
 from flyrank.indexer.exchange import annotations
-from flyrank.indexer.exchange.describing import NAMED, Describer
-from flyrank.indexer.exchange.sources import Chunk, Wanted, find_shards
+from flyrank.indexer.exchange.describing import Describer
+from flyrank.indexer.exchange.sources import Chunk, Shard, Wanted, find_shards
 from flyrank.indexer.folders import locate
 from flyrank.indexer.writer import Identity, NewItem, Writer
 from flyrank_protocol.errors import BadInput
@@ -57,11 +59,12 @@ class Import:
         before, done = writer.rows(), 0
         given = self._each_name(self._wanted.names) if self._wanted.names else None
         for shard, describer in zip(self._shards, self._describers, strict=True):
-            for chunk in shard.chunks():
-                vectors = _unit_rows(chunk, shard.path)
+            for chunk, vectors in _read_ahead(shard):
                 names = list(islice(given, len(vectors))) if given else None
                 items = self._under_root(writer, describer.items(chunk, vectors, names))
-                new = _new_rows(writer, before, items, vectors, chunk.start, shard.path)
+                known = writer.items_with(item.identity for item in items)
+                new = _new_rows(known, before, items, vectors, chunk.start, shard.path)
+                _rebase(writer, [item for item in items if item.base and item.identity in known])
                 writer.add_items([items[row] for row in new], vectors[new])
                 keys = [item.key for item in items]
                 annotations.store(
@@ -73,22 +76,14 @@ class Import:
         return writer.manifest.rows - before.manifest.rows
 
     def _under_root(self, writer: Writer, items: list[NewItem]) -> list[NewItem]:
-        """Also for those that are there already, so that a root can be given later, or moved."""
         if not (root := self._root):
             return items
         run = writer.database.execute
         run("INSERT OR IGNORE INTO bases VALUES (NULL, ?)", [root])
         (base,) = run("SELECT id FROM bases WHERE folder = ?", [root]).fetchone()
-        inside = [beneath(root, item.name or b"").startswith(root) for item in items]
+        inside = [_stays_within(root, item.name or b"") for item in items]
         self.outside_root += inside.count(False)
-        items = [
-            e._replace(base=base) if fits else e for e, fits in zip(items, inside, strict=True)
-        ]
-        writer.database.executemany(
-            "UPDATE items SET base = ? WHERE key = ? AND start = ? AND name IS NOT NULL",
-            ((base, *item.identity) for item in items if item.base),
-        )
-        return items
+        return [e._replace(base=base) if fits else e for e, fits in zip(items, inside, strict=True)]
 
     def _each_name(self, path: Path) -> Iterator[bytes]:
         count = 0
@@ -115,8 +110,28 @@ def read_names(path: Path, encoding: str) -> Iterator[bytes]:
             yield name.encode()
 
 
+def _stays_within(root: bytes, name: bytes) -> bool:
+    plain = b".." not in name and name[:1] not in b"/\\."  # which spares most names the rest
+    return plain or beneath(root, name).startswith(root)
+
+
+def _read_ahead(shard: Shard) -> Iterator[tuple[Chunk, Halves]]:
+    """Another core reads and scales the next chunk, while this one writes the catalogue."""
+    scaled = ((chunk, _unit_rows(chunk, shard.path)) for chunk in shard.chunks())
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, scaled, None)
+        while ready := coming.result():
+            coming = thread.submit(next, scaled, None)
+            yield ready
+
+
 def _unit_rows(chunk: Chunk, path: Path) -> Halves:
     raw = chunk.vectors
+    as_is = np.zeros(len(raw), np.bool_)
+    if raw.dtype == np.float16:  # what is of unit length already comes through bit for bit
+        wide = widened(raw)
+        if (as_is := abs(np.sqrt(np.einsum("ij,ij->i", wide, wide)) - 1) < _ROUNDING).all():
+            return raw
     with np.errstate(all="ignore"):
         vectors = unit(raw)
     if (broken := np.isnan(vectors).any(axis=1)).any():
@@ -124,16 +139,26 @@ def _unit_rows(chunk: Chunk, path: Path) -> Halves:
         fault = "holds NaN or infinity" if raw[row].any() else "is all zeros"
         raise BadInput(f"Row {chunk.start + row} of {path} {fault}, so nothing was imported.")
     halves = vectors.astype(np.float16)
-    if raw.dtype == np.float16:  # what is of unit length already comes through bit for bit
-        as_is = np.abs(np.einsum("ij,ij->i", vectors, raw, dtype=np.float32) - 1) < _ROUNDING
-        halves[as_is] = raw[as_is]
+    halves[as_is] = raw[as_is]
     return halves
 
 
+def _rebase(writer: Writer, items: list[NewItem]) -> None:
+    """So that a root can be given later, or moved."""
+    writer.database.executemany(
+        "UPDATE items SET base = ? WHERE key = ? AND start = ? AND name IS NOT NULL",
+        ((item.base, *item.identity) for item in items),
+    )
+
+
 def _new_rows(
-    writer: Writer, before: Rows, items: list[NewItem], vectors: Halves, start: int, path: Path
+    known: dict[Identity, int],
+    before: Rows,
+    items: list[NewItem],
+    vectors: Halves,
+    start: int,
+    path: Path,
 ) -> list[int]:
-    known = writer.items_with(item.identity for item in items)
     new: dict[Identity, int] = {}
     for row, item in enumerate(items):
         if (identity := item.identity) not in known and identity not in new:
