@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from flyrank.core.arrays import widened
 from flyrank.core.collection.rows import Follower
 from flyrank.indexer.exchange.importing import read_names
 from flyrank_protocol.errors import BadInput
@@ -273,3 +274,10 @@ def test_a_dump_reads_back_whole_and_spares_embedding(index, tiny_model, save, t
     assert details(other)["reel.mp4"].date == "1978"
     flyrank("import", tmp_path / "unnamed", *save(made.embeddings(2)[0]))
     assert f"were made with {tiny_model}" in refusal("import", tmp_path / "unnamed", dump)
+
+
+def test_every_finite_half_widens_as_numpy_widens_it():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = np.isfinite(halves)
+    assert widened(halves[finite]).tobytes() == halves[finite].astype(np.float32).tobytes()
+    assert (abs(widened(halves[~finite])) >= 2**16).all()

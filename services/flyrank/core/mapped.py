@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import weakref
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from flyrank.core.runtime.capacity import spare_bytes
 _HEADROOM = 2**26
 _PASS_SECONDS = 30
 _SLICE = 2**26
-_SURELY_FITS = 2**29  # or at least it is not worth asking, at every click
+_SURELY_FITS = 2**29
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -68,7 +69,13 @@ def map_file(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[An
 
 def fits_in_memory(size: int) -> bool:
     """Beside all else that the machine should cache."""
-    return size < _SURELY_FITS or size < spare_bytes() // 2
+    return size < _room(int(time.monotonic() / _PASS_SECONDS))
+
+
+@lru_cache(1)
+def _room(_period: int) -> int:
+    """Asking takes as long as a search."""
+    return max(spare_bytes() // 2, _SURELY_FITS)
 
 
 def take(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:

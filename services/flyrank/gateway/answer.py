@@ -7,7 +7,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats, Integers, floats, integers, unpack_bits
-from flyrank.core.mapped import take
 from flyrank.gateway import cutoff
 from flyrank.gateway.backend import Backend
 from flyrank.gateway.lessons import Marks
@@ -114,7 +113,7 @@ class Answer:
         found = rows.find(known.items)[: _CANDIDATES * count]
         if not len(found):
             return []
-        vectors = take(rows.vectors, found).astype(np.float32)
+        vectors = rows.floats(found)
         labelled = self._matrix(lesson.positives + lesson.negatives)
         chosen = varied(vectors, labelled, count, rows.duplicate_cosine)
         return self._library.results(rows.items[found[chosen]], self.ranked.score(vectors[chosen]))
@@ -134,12 +133,12 @@ class Answer:
         found = rows.find(items)
         if within is not None:
             found = found[unpack_bits(within, rows.last_item + 1)[rows.items[found]]]
-        scores = self.ranked.score(take(rows.vectors, found).astype(np.float32))
+        scores = self.ranked.score(rows.floats(found))
         return Scored(rows.items[found], scores).best_first()
 
     async def _by_date(self, found: Scored, order: api.Order) -> Scored:
         """Undated items come last, and a video's moments in their own order."""
-        known = await self._backend.filters.dates(self._library.latest())
+        known = await self._backend.filters.facets.dates(self._library.latest())
         dates = known.take(found.items, mode="clip")
         keys = np.where(dates == 0, 10**14, dates if order == "oldest" else -dates)
         return found.at(np.lexsort((found.items, keys)))

@@ -3,9 +3,8 @@
 import asyncio
 import operator
 import time
-from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from flyrank.core.arrays import Integers, Mask, pack_bits
 from flyrank.core.collection import facets
 from flyrank.core.collection.rows import Rows
 from flyrank.core.sheets import cells, dates
+from flyrank.gateway.facets import Facets
 from flyrank.gateway.library import Library
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput
 
-T = TypeVar("T")
-
-_KEPT_FACETS = 24
 _REST = 5  # times its making: a collection that is being indexed changes every two seconds
 _OPERATORS: dict[api.Operator, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -42,20 +39,18 @@ class Scope(NamedTuple):
 
 
 class Filters:
-    """Keeps what it has read of the catalogue, so that moving a filter costs only comparisons."""
-
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._facets: OrderedDict[Any, tuple[int, asyncio.Task[Any]]] = OrderedDict()
+        self.facets = Facets(library)
 
     async def scope(self, wanted: api.Filter, seen: int) -> Scope:
         rows, started = self._library.latest(), time.monotonic()
         passing = np.ones(rows.last_item + 1, np.bool_)
         passing[: seen + 1] = not wanted.new
         if wanted.since or wanted.until:
-            passing &= _between(await self.dates(rows), wanted.since, wanted.until)
+            passing &= _between(await self.facets.dates(rows), wanted.since, wanted.until)
         if wanted.kind:
-            passing &= await self._facet(rows, facets.moments) == (wanted.kind == "video")
+            passing &= await self.facets.mask(rows, facets.moments) == (wanted.kind == "video")
         if wanted.folders:
             passing &= np.logical_or.reduce([await self._folder(rows, f) for f in wanted.folders])
         for condition in wanted.where:
@@ -63,11 +58,11 @@ class Filters:
         rested_at = started + (1 + _REST) * (time.monotonic() - started)
         return Scope(pack_bits(passing), rows.manifest.generation, rested_at)
 
-    async def dates(self, rows: Rows) -> Integers:
-        return await self._facet(rows, facets.dates)
-
     async def _folder(self, rows: Rows, folder: str) -> Mask:
-        if "\0" in folder or not (mask := await self._facet(rows, facets.in_folder, folder)).any():
+        if (
+            "\0" in folder
+            or not (mask := await self.facets.mask(rows, facets.in_folder, folder)).any()
+        ):
             raise BadInput(f"The collection holds nothing from the folder {folder}.")
         return mask
 
@@ -78,22 +73,12 @@ class Filters:
             known = f"it has {', '.join(types)}" if types else "`flyrank annotate` adds some"
             raise BadInput(f"The collection has no column {condition.column!r}: {known}.")
         name = condition.column if condition.column in alike else alike[0]
-        test, column = _test(condition, types[name]), await self._facet(rows, facets.column, name)
+        test = _test(condition, types[name])
+        column = await self.facets.column(rows, name, types[name])
         passing = await asyncio.to_thread(np.fromiter, map(test, column.cells), np.bool_)
-        if np.count_nonzero(passing) == 1:  # a comparison is quicker than a look-up
-            return np.asarray(column.places == int(passing.argmax()))
+        if 0 < len(few := np.flatnonzero(passing)) <= 4:  # comparing is quicker than looking up
+            return np.asarray(np.logical_or.reduce([column.places == n for n in few.tolist()]))
         return passing.take(column.places)
-
-    async def _facet(self, rows: Rows, read: Callable[..., T], *arguments: str) -> T:
-        key, generation = (read, *arguments), rows.manifest.generation
-        made_for, task = self._facets.pop(key, (None, None))
-        if task is None or made_for != generation or (task.done() and task.exception()):
-            task = asyncio.create_task(self._library.aside(read, rows.last_item + 1, *arguments))
-        self._facets[key] = generation, task
-        if len(self._facets) > _KEPT_FACETS:
-            self._facets.popitem(last=False)
-        facet: T = await asyncio.shield(task)
-        return facet
 
 
 def _between(numbers: Integers, since: str | None, until: str | None) -> Mask:

@@ -15,7 +15,6 @@ from flyrank.core.collection.manifest import Layout
 from flyrank.core.collection.originals import File, best_copy
 from flyrank.core.collection.rows import Follower
 from flyrank.core.concepts.records import Identity
-from flyrank.core.mapped import take
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
 from flyrank.gateway.shelf import Shelf
@@ -87,7 +86,7 @@ class Library:
         found = rows.find(np.array(items, np.int64))
         if len(found) < len(items):
             raise _unknown(min(set(items) - set(rows.items[found].tolist())))
-        return take(rows.vectors, found).astype(np.float32)
+        return rows.floats(found)
 
     def results(self, items: Integers, scores: Floats) -> list[api.Result]:
         """Leaves out any item whose files went since it was ranked."""

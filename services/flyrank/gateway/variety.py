@@ -7,7 +7,6 @@ import numpy as np
 from flyrank.core.arrays import Floats, Integers
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Rows
-from flyrank.core.mapped import take
 from flyrank.gateway.library import Library
 from flyrank.gateway.ranked import Listing, Scored
 
@@ -55,7 +54,7 @@ class Folded:
                 self._read, self._at_end = start + _BLOCK, len(block.items) < _BLOCK
 
     def _fold(self, catalogue: Catalogue, block: Scored, rows: Rows, found: Integers) -> None:
-        vectors, cosine = take(rows.vectors, found).astype(np.float32), rows.duplicate_cosine
+        vectors, cosine = rows.floats(found), rows.duplicate_cosine
         videos = catalogue.videos(block.items.tolist())
         first_face = len(self._tiles) - len(self._faces)
         earlier = _nearest(vectors, self._faces, cosine)

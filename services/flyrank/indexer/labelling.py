@@ -46,7 +46,9 @@ def labelled_rows(rows: Rows, choice: Choice) -> tuple[Floats, Mask]:
 def _of_items(rows: Rows, catalogue: Catalogue, labels: str) -> Points:
     names: dict[int, Hashable]
     if labels in catalogue.columns():
-        cells, places = facets.column(catalogue, rows.last_item + 1, labels)
+        cells, places = facets.column(
+            catalogue, range(rows.last_item + 1), labels, catalogue.columns()[labels]
+        )
         filled = np.random.default_rng(0).permutation(np.flatnonzero(places))
         names = {item: cells[places[item]] for item in filled[: 2 * _MOST].tolist()}
     elif labels == FOLDERS:

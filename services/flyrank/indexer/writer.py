@@ -24,6 +24,7 @@ from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.collection.rows import Rows, pack_removed
 from flyrank.core.collection.schema import STILL
 from flyrank.indexer.coding import update_codes
+from flyrank.indexer.revisions import Revisions
 from flyrank.indexer.storage import storage_errors, write_lock
 
 _CHUNK_ROWS = 16_384
@@ -68,13 +69,14 @@ class Writer:
         self.database.execute("PRAGMA synchronous = FULL")
         self.database.execute("PRAGMA cache_size = -65536")
         self.catalogue = Catalogue(layout, self.database)
-        self._committed_changes = 0
         self._segment, self._rows = self._committed()
         if (self._segment, self._rows) < (self.manifest.segment, self.manifest.rows):
             raise layout.damaged("its catalogue is older than its manifest")
         self.rows()  # refuses files that are too short, before truncating would pad them
         stack.callback(self._tidy)
-        self._publish()
+        self._revisions = Revisions(self.database)
+        self._committed_changes = self.database.total_changes
+        self._publish(revises=self.manifest.commit != self.catalogue.commits())
         self._tidy()
 
     def rows(self) -> Rows:
@@ -126,9 +128,10 @@ class Writer:
             "UPDATE state SET segment = ?, rows = ?, commits = commits + 1",
             [self._segment, self._rows],
         )
+        revises = self._revisions.take()
         self.database.commit()
         self._committed_changes = self.database.total_changes
-        self._publish()
+        self._publish(revises=revises)
         return True
 
     def recode(self, choice: Choice) -> None:
@@ -182,10 +185,11 @@ class Writer:
             self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         self.database.execute("PRAGMA busy_timeout = 5000")
 
-    def _publish(self) -> None:
+    def _publish(self, *, revises: bool) -> None:
         removed = pack_removed(self.mask_of("SELECT item FROM removed"))
+        revised = self.manifest.generation + 1 if revises else self.manifest.revised
         # Rows first: they can be searched, exactly, while their codes are still being made.
-        self._write(replace(self._current(), removed=removed))
+        self._write(replace(self._current(), removed=removed, revised=revised))
         with update_codes(Rows(self.layout, self.manifest)) as codes:
             self._write(replace(self.manifest, codes=codes, commit=self.catalogue.commits()))
 

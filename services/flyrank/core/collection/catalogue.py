@@ -20,9 +20,9 @@ _PATHS = (
     "SELECT CAST(folder || name AS BLOB) FROM files WHERE key = items.key ORDER BY folder, name"
 )
 _PLACE = f"id, key, ({_PATHS} LIMIT 1), name, base, start, stop"
-FILE_DATE = """(
+DATE = """coalesce(date, taken, (
     SELECT strftime('%Y-%m-%dT%H:%M:%S', min(modified) / 1000000000, 'unixepoch', 'localtime')
-    FROM files WHERE key = items.key AND size >= 0)"""
+    FROM files WHERE key = items.key AND size >= 0))"""
 
 
 class Place(NamedTuple):
@@ -90,7 +90,7 @@ class Catalogue:
         return {item: place for item, _, place, _ in self._look_up(items, _PLACE)}
 
     def details(self, items: Iterable[int]) -> dict[int, Details]:
-        wanted = f"{_PLACE}, width, height, size, coalesce(date, taken, {FILE_DATE}), date, cells"
+        wanted = f"{_PLACE}, width, height, size, {DATE}, date, cells"
         columns = {str(number): (name, kind) for number, name, kind in self._columns()}
         found = {}
         for item, key, place, row in self._look_up(

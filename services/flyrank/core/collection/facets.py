@@ -1,24 +1,27 @@
-"""What filters ask of the catalogue, for all items at once: arrays of `size`, by item id."""
+"""What filters ask of the catalogue, for many items at once: arrays in the order of their ids."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Integers, Mask
-from flyrank.core.collection.catalogue import FILE_DATE, Catalogue, widened
+from flyrank.core.collection.catalogue import DATE, Catalogue, widened
 from flyrank.core.collection.schema import STILL, UNDER, as_folder, under
-from flyrank_protocol.api import Cell
+from flyrank_protocol.api import Cell, ColumnType
 
-_ITEMS_AT_ONCE = 2**20
+_ITEMS_AT_ONCE = 4096
+_DIGITS = [place for place, letter in enumerate("1978-05-23T12:00:00") if letter.isdigit()]
 _MOST_SUBFOLDERS = 500
 
 
 class Column(NamedTuple):
-    cells: list[Cell | None]  # each once
+    cells: list[Cell | None]  # few come twice
     places: NDArray[np.int32]  # of each item's cell among them
 
 
@@ -27,24 +30,31 @@ def as_number(date: str, filler: str) -> int:
     return int(re.sub(r"\D", "", date).ljust(14, filler))
 
 
-def dates(catalogue: Catalogue, size: int) -> Integers:
+def dates(catalogue: Catalogue, items: range) -> Integers:
     """Filled with zeros, and 0 for none."""
-    found = np.zeros(size, np.int64)
-    # Each source overrides the one before, and costs only as much as it holds.
-    for date, source in [
-        (FILE_DATE, "items WHERE taken ISNULL AND EXISTS (SELECT 1 FROM files)"),
-        ("taken", "items WHERE taken NOTNULL"),
-        ("date", "annotations CROSS JOIN items USING (key) WHERE date NOTNULL"),
-    ]:
-        digits = f"replace(replace(replace({date}, '-', ''), 'T', ''), ':', '')"
-        table = source.partition(" ")[0]
-        query = f"""SELECT group_concat(id || ',' || substr({digits} || '0000000000', 1, 14))
-                    FROM {source} AND {table}.rowid BETWEEN ? AND ? AND +id < ?"""
-        (last,) = catalogue.database.execute(f"SELECT max(rowid) FROM {table}").fetchone()
-        for start in range(1, (last or 0) + 1, _ITEMS_AT_ONCE):
-            pairs = _numbers(catalogue, query, [start, start + _ITEMS_AT_ONCE - 1, size])
-            found[pairs[::2]] = pairs[1::2]
+    found = np.zeros(len(items), np.int64)
+    for places, text in _described(catalogue, items, f"coalesce({DATE}, '')"):
+        letters = np.array(text.encode().split(b","), "S19").view(np.uint8).reshape(-1, 19)
+        found[places] = (letters[:, _DIGITS] & 15) @ 10 ** np.arange(len(_DIGITS))[::-1]
     return found
+
+
+def column(catalogue: Catalogue, items: range, name: str, kind: ColumnType) -> Column:
+    query = "SELECT CAST(id AS TEXT) FROM columns WHERE name = ?"
+    (number,) = catalogue.database.execute(query, [name]).fetchone()
+    row: Any = msgspec.defstruct("Row", [("cell", Any, None)], rename={"cell": number}, gc=False)
+    seen: dict[Cell | None, int] = {None: 0}
+    found = np.zeros(len(items), np.int32)
+    for places, text in _described(catalogue, items, "coalesce(cells, '{}')"):
+        rows = msgspec.json.decode(f"[{text}]", type=list[row])
+        found[places] = [seen.setdefault(each.cell, len(seen)) for each in rows]
+    return Column([None if cell is None else widened(cell, kind) for cell in seen], found)
+
+
+def joined(parts: Sequence[Column]) -> Column:
+    starts = accumulate((len(part.cells) for part in parts), initial=0)
+    places = [part.places + start for part, start in zip(parts, starts, strict=False)]
+    return Column([cell for part in parts for cell in part.cells], np.concatenate(places))
 
 
 def moments(catalogue: Catalogue, size: int) -> Mask:
@@ -82,20 +92,6 @@ def in_folder(catalogue: Catalogue, size: int, folder: str) -> Mask:
     return np.asarray(np.logical_or.reduce(masks))
 
 
-def column(catalogue: Catalogue, size: int, name: str) -> Column:
-    run, column_type = catalogue.database.execute, catalogue.columns()[name]
-    (number,) = run("SELECT id FROM columns WHERE name = ?", [name]).fetchone()
-    found = run(
-        "SELECT id, json_extract(cells, ?) FROM annotations JOIN items USING (key) WHERE id < ?",
-        [f'$."{number}"', size],
-    )
-    seen: dict[Cell | None, int] = {None: 0}
-    places = np.zeros(size, np.int32)
-    while rows := found.fetchmany(65_536):
-        places[[item for item, _ in rows]] = [seen.setdefault(cell, len(seen)) for _, cell in rows]
-    return Column([None if cell is None else widened(cell, column_type) for cell in seen], places)
-
-
 def subfolders(catalogue: Catalogue, folder: bytes) -> list[bytes]:
     found: list[bytes] = []
     query = "SELECT min(folder) FROM files WHERE folder > ? AND folder < ? AND key NOTNULL"
@@ -108,14 +104,24 @@ def subfolders(catalogue: Catalogue, folder: bytes) -> list[bytes]:
     return found
 
 
+def _described(catalogue: Catalogue, items: range, wanted: str) -> Iterator[tuple[Integers, str]]:
+    """Some places in the range at a time, with what is wanted of those items between commas."""
+    query = f"""SELECT group_concat(id), group_concat({wanted})
+                FROM items LEFT JOIN annotations USING (key) WHERE id >= ? AND id < ?"""
+    for start in items[::_ITEMS_AT_ONCE]:
+        stop = min(start + _ITEMS_AT_ONCE, items.stop)
+        ids, text = catalogue.database.execute(query, [start, stop]).fetchone()
+        if ids:
+            yield _numbers(ids) - items.start, text or ""
+
+
 def _mask(catalogue: Catalogue, size: int, query: str, parameters: Mapping[str, Any]) -> Mask:
-    items = _numbers(catalogue, f"SELECT group_concat(id) FROM ({query})", parameters)
-    mask = np.zeros(size, np.bool_)
+    found = catalogue.database.execute(f"SELECT group_concat(id) FROM ({query})", parameters)
+    items, mask = _numbers(found.fetchone()[0] or ""), np.zeros(size, np.bool_)
     mask[items[items < size]] = True
     return mask
 
 
-def _numbers(catalogue: Catalogue, query: str, parameters: Any) -> Integers:
-    """As one text, which spares Python a step for each row."""
-    (text,) = catalogue.database.execute(query, parameters).fetchone()
-    return np.fromstring(text or "", np.int64, sep=",")
+def _numbers(text: str) -> Integers:
+    """They come as one text, which spares Python a step for each row."""
+    return np.fromstring(text, np.int64, sep=",")

@@ -27,6 +27,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generation: int = 0
     commit: int = 0  # the catalogue's last one that is published in full, codes and all
+    revised: int = 0  # the last generation that may have changed an older item's date or cells
     model: ModelSpec | None
     dimension: int
     segment: str = "000001"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flyrank.core.arrays import Halves, Integers, Mask, pack_bits, unpack_bits
+from flyrank.core.arrays import Floats, Halves, Integers, Mask, pack_bits, unpack_bits, widened
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.mapped import map_file, take
 from flyrank_protocol.errors import BadInput
@@ -49,6 +49,9 @@ class Rows:
         total = take(self.vectors, some).sum(axis=0, dtype=np.float32)
         usual = total @ total / max(len(some), 1) ** 2
         return 1 - float(np.clip(0.42 * (1 - usual) ** 2, 0.01, 0.07))
+
+    def floats(self, rows: Integers) -> Floats:
+        return widened(take(self.vectors, rows))
 
     def find(self, items: Integers) -> Integers:
         """The rows of those items that are in the collection."""
