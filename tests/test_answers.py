@@ -249,7 +249,9 @@ def test_a_script_gets_matches_their_count_and_weights(archive, tmp_path):
     lines = run("search", *asked, "--matches").splitlines()
     assert int(run("search", *asked, "--count")) == len(lines) > 100
     assert run("search", *asked, "-k", 5).splitlines() == lines[:5]
-    run("export", tmp_path / "all.jsonl", *asked)
+    for name in ("all.jsonl", "all.csv"):
+        assert run("export", tmp_path / name, *asked) == f"{len(lines):,} items written.\n"
+    assert run("export", tmp_path / "none.zip", *asked) == "0 files written.\n"
     run("export", tmp_path / "w.npz", *asked)
     found = [json.loads(line) for line in (tmp_path / "all.jsonl").read_text().splitlines()]
     rows, weights = np.array([each["item"] for each in found]) - 1, np.load(tmp_path / "w.npz")

@@ -7,6 +7,7 @@ from flyrank.load.pacing import climb
 from flyrank.load.plan import Plan
 from flyrank_protocol.errors import Busy, Unusable
 from flyrank_protocol.messages import Usage
+from support import networks
 from support.pipeline import flyrank, free_port, refusal, wait_for
 
 BRIEF = "--rate", 20, "--growth", 1, "--steps", 2, "--seconds", 0.5
@@ -61,6 +62,15 @@ def test_a_running_server_is_loaded_by_its_address_and_keeps_nothing(server, tmp
     load("gateway", tmp_path, *address, "--work", "image", "--heavy")
     wait_for(lambda: server.metric("flyrank_open_queries") <= queries, "its queries to close")
     assert server.call("GET", "/v1/concepts") == concepts
+
+
+def test_a_model_that_reads_no_text_is_loaded_with_items(photos, tmp_path):
+    networks.write("resnet", model := tmp_path / "resnet")
+    flyrank("index", collection := tmp_path / "collection", photos, "--model", model)
+    load("gateway", collection, "--live", 2)
+    for stage in ("gateway", "featurizer"):
+        done = flyrank(f"load {stage}", collection, "--work", "text", check=False)
+        assert (done.returncode, "no model that takes --work text" in done.stderr) == (2, True)
 
 
 def test_rude_clients_harm_nobody(collection):

@@ -63,6 +63,13 @@ def test_typing_ranks_and_the_grid_scrolls_to_the_end(page, server, commons):
     assert commons.requests == []
 
 
+def test_a_link_may_carry_a_search_beside_its_token(page, server):
+    page.goto(f"{server.link}&text=red")
+    expected = names_of(server.search(text="red"))
+    wait_for(lambda: shown(page)[:60] == expected[:60], "the ranking")
+    assert page.url.endswith("/#text=red")
+
+
 def test_reload_and_back_keep_the_words_and_the_labels(page, server):
     page.goto(server.link)
     first = search(page, server, "blue")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -190,6 +191,26 @@ def test_a_ranking_without_a_shard_says_so_and_never_settles(collection, photos,
             last = settled(rankings, 2)
             assert ("coverage" in last, last["notes"], len(last["results"])) == (False, [], 89)
     assert "only ranker-1, ranker-2, ranker-3" in refusal("run", collection, "ranker", *settings)
+
+
+def test_a_search_that_waits_for_a_shard_in_vain_names_it(collection, tmp_path):
+    settings = "--shards", 2, "--fetchers", 1, "--bus", tmp_path / "bus", "--port", 0
+    impatient = (
+        "from flyrank.gateway import workers; workers._DEADLINES = 2, 2; import flyrank.__main__"
+    )
+    gateway = sys.executable, "-c", impatient, "run", "gateway", "--collection", collection
+    with ExitStack() as stack:
+        stack.enter_context(running(*gateway, *settings))
+        for name in ("trainer", "featurizer", "fetcher-1", "ranker-1", "ranker-2"):
+            last = stack.enter_context(running(*command("run", collection, name, *settings)))
+        wait_for((collection / "gateway.json").exists, "the gateway")
+        last.kill()
+        last.wait()
+        reply = RunningClient(collection).request(
+            "POST", "/v1/search", {"positives": [{"item": 1}]}
+        )
+    assert reply.status == 503
+    assert reply.json()["error"]["message"] == "The ranker-2 is not answering."
 
 
 def test_new_photos_spread_over_the_shards_and_a_dead_one_is_replaced(collection, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -60,6 +61,23 @@ def export(
                 _write_weights(live.weights(), kind, file)
             else:
                 file.writelines(live.export(kind, k))
+    if kind in _LISTS:
+        print(f"{_contents(target, kind)} written.")
+
+
+def _contents(written: Path, kind: str) -> str:
+    """Read back, since the server learns the length of a list only as it sends it."""
+    if kind == "zip":
+        from zipfile import ZipFile
+
+        with ZipFile(written) as archive:
+            return counted(len(set(archive.namelist()) - {"missing.txt"}), "file")
+    with written.open("rb") as lines:
+        if kind == "jsonl":
+            return counted(sum(1 for _ in lines), "item")
+        # A line break inside quotes is a cell's own.
+        quotes = accumulate(line.count(b'"') for line in lines)
+        return counted(sum(count % 2 == 0 for count in quotes) - 1, "item")
 
 
 def _write_weights(weights: api.Weights, kind: str, file: BinaryIO) -> None:

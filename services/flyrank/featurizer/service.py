@@ -33,7 +33,7 @@ class Featurizer(Service[Embed]):
     def choose(self, waiting: list[Embed]) -> list[Embed]:
         """Whoever's turn it is decides whether the batch is of texts or of pictures."""
         kind = type(waiting[0])
-        views = 1 + self._crops + 9 * (self._spec.framing == "whole")
+        views = self._spec.views + self._crops
         most = self._text.batch if kind is EmbedText else max(self._image.batch // views, 1)
         return [job for job in waiting if isinstance(job, kind)][:most]
 

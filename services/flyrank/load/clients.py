@@ -37,7 +37,7 @@ class Clients:
     def __init__(self, link: Link, url: URL, work: str, rude: float) -> None:
         self._link, self._url, self._work, self._rude = link, url, work, rude
         self._items: list[api.Example] = []
-        self._has_model = False
+        self._has_model = self._reads_text = False
         self._watched: list[_Watched] = []
         self._silent: deque[asyncio.StreamWriter] = deque()
         self._closing: asyncio.Task[None] | None = None
@@ -46,7 +46,10 @@ class Clients:
 
     async def start(self) -> None:
         """Learns which items there are, and whether texts and pictures can be asked."""
-        self._has_model = bool((await self._link.call("GET", "/v1/status", None, api.Status)).model)
+        status = await self._link.call("GET", "/v1/status", None, api.Status)
+        self._has_model, self._reads_text = bool(status.model), status.reads_text
+        if not {"text": self._reads_text, "image": self._has_model}.get(self._work, True):
+            raise BadInput(f"The collection has no model that takes --work {self._work}.")
         if not (sample := (await self._link.call("GET", "/v1/sample", None, api.Results)).results):
             raise BadInput("The collection is empty, so there is nothing to search.")
         query = api.Query(positives=[api.Example(each.item) for each in sample], k=MAX_K)
@@ -58,7 +61,7 @@ class Clients:
         started = time.monotonic()
 
         async def one(number: int) -> None:
-            query = self._query(number, "text" if self._has_model else "item")
+            query = self._query(number, "text" if self._reads_text else "item")
             self._watched.append(watched := await _Watched.open(self._link, query))
             await watched.settled(1)
 

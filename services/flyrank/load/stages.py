@@ -86,6 +86,8 @@ def _jobs(name: str, work: str, rows: Rows, url: str) -> Callable[[int], Request
     if not (spec := rows.manifest.model):
         raise BadInput(f"The collection has no model, so the {name} has no work.")
     if work == "text":
+        if not spec.text_length:
+            raise BadInput("The collection has no model that takes --work text.")
         return lambda n: messages.EmbedText(made.text(n))
     if work == "download":
         return lambda n: messages.Download(f"{url}/{n}")

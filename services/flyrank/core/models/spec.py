@@ -36,6 +36,11 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
         return None if self.architecture == "fisher" else self
 
     @property
+    def views(self) -> int:
+        """How many times the network sees each picture."""
+        return 10 if self.architecture == "aug" else self.base.views if self.base else 1
+
+    @property
     def is_fitted_to_photos(self) -> bool:
         return self.architecture in ("pca", "fisher")
 

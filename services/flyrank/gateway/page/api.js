@@ -4,10 +4,11 @@ const TOKEN = `token ${location.pathname}`; // a proxy may have several servers 
 
 // The token leaves the address bar at once, so that it is not bookmarked or shown by accident.
 function takeToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    sessionStorage.setItem(TOKEN, given);
-    history.replaceState(null, "", location.pathname + location.search);
+  const given = new URLSearchParams(location.hash.slice(1));
+  if (given.get("token")) {
+    sessionStorage.setItem(TOKEN, given.get("token"));
+    given.delete("token");
+    history.replaceState(null, "", location.pathname + location.search + (given.size ? `#${given}` : ""));
   }
 }
 takeToken();
