@@ -31,8 +31,9 @@ def columns(size):
 class Script:
     """It has the weights, and all vectors and columns in memory."""
 
-    def __init__(self, matrix):
-        self.matrix, (self.years, self.metres) = matrix, columns(len(matrix))
+    def __init__(self, rows):
+        self.matrix, self.cosine = rows.vectors.astype(np.float32), rows.duplicate_cosine
+        self.years, self.metres = columns(len(self.matrix))
 
     def take(self, weights):
         self.w, self.cutoff = np.float32(weights["w"]), weights["cutoff"] - weights["b"]
@@ -54,8 +55,15 @@ class Script:
         return np.argpartition(np.abs(self.matrix @ self.w - self.cutoff), 10)[:10]
 
     def varied(self, limit):
-        vectors = self.matrix[rows := self.best(limit=2 * limit)]
-        return rows[~np.tril(vectors @ vectors.T > 0.95, -1).any(axis=1)][:limit]
+        """It reads on until it has as many as flyrank gives."""
+        rows, kept = self.best(limit=20 * limit), np.empty(0, np.int64)
+        for block in np.array_split(rows, max(len(rows) // 400, 1)):
+            if len(kept) >= limit:
+                break
+            seen = (self.matrix[block] @ self.matrix[kept].T >= self.cosine).any(axis=1)
+            new = self.matrix[block[~seen]]
+            kept = np.r_[kept, block[~seen][~np.tril(new @ new.T >= self.cosine, -1).any(axis=1)]]
+        return kept[:limit]
 
     def export(self):
         scores = self.matrix @ self.w
@@ -131,7 +139,7 @@ def main():
     with common.scratch(arguments):
         for size in arguments.rows:
             folder, table = annotated(arguments.features, size, arguments.keep), {}
-            script = Script(workload.Follower(folder).latest().vectors.astype(np.float32))
+            script = Script(workload.Follower(folder).latest())
             with pipeline.serve(folder) as client:
                 for text in workload.TEXTS[::3]:
                     for name, *figures in session(client, script, text):

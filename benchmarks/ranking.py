@@ -16,7 +16,7 @@ from flyrank.core.codes.scan_cpu import make_tables, scan
 from flyrank.core.codes.shortlist import POOL_BLOCKS, make_pool, make_room
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.capacity import cores
-from flyrank.indexer import coding
+from flyrank.indexer.writing import coding
 from flyrank.ranker.service import warm_selector
 from support import made
 

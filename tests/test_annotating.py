@@ -176,3 +176,19 @@ def test_renumbering_or_reusing_a_name_mislabels_nothing(index, tmp_path):
     index(folder)
     dated = {name: each.date for name, each in details(collection).items() if each.columns}
     assert dated == {"first.jpg": "1950"}
+
+
+@pytest.mark.parametrize("going", ["deleted", "forgotten"])
+def test_an_edit_keeps_its_columns_though_the_annotated_copy_has_gone(index, tmp_path, going):
+    folder, collection = made.write_photos(tmp_path / "photos", 1), tmp_path / "collection"
+    shutil.copy(first := folder / "red-000.jpg", folder / "copy.jpg")
+    index(folder)
+    (sheet := tmp_path / "catalogue.csv").write_text(f"path,reel\n{first},7")
+    flyrank("annotate", collection, sheet)
+    if going == "forgotten":
+        flyrank("forget", collection, first)
+    first.unlink()
+    index()
+    made.picture("blue", 71).save(folder / "copy.jpg")
+    index()
+    assert details(collection)["copy.jpg"].columns == {"reel": 7}

@@ -234,3 +234,9 @@ def test_a_server_is_found_by_its_link_or_else_the_cause_is_named(server, tmp_pa
         connect(tmp_path)
     with pytest.raises(Unavailable, match="cannot be reached"):
         connect(f"http://127.0.0.1:{free_port()}/#token=a").status()
+
+
+def test_a_small_part_of_a_large_image_keeps_its_detail():
+    large = Image.new("RGB", (3000, 2000))
+    for picture in (large, np.asarray(large)):
+        assert Image.open(io.BytesIO(part(picture, 0, 0, 0.1, 0.1).image)).size == large.size

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from flyrank.core.codes import codec, stored
 from flyrank.core.codes.codec import NO_ROW
 from flyrank.core.collection.rows import Follower, Rows
-from flyrank.indexer.coding import update_codes
+from flyrank.indexer.writing.coding import update_codes
 from flyrank.ranker.selector import Selector
 from support import made
 from support.recall import directions, recall

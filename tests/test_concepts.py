@@ -203,3 +203,22 @@ def test_concepts_of_version_1_open_as_a_store_and_as_a_file(collection, tmp_pat
 def test_a_sheet_of_labels_that_is_unclear_is_refused(indexed, sheet, cause):
     with closing(Catalogue(Layout(indexed))) as catalogue, pytest.raises(BadInput, match=cause):
         read_labels(catalogue, sheet.encode(), "utf-8")
+
+
+def test_a_concept_cannot_be_taught_past_what_can_be_read_back(server, tmp_path):
+    flyrank(
+        "concept teach", server.collection, "many", "red", *(f"--not=word {n}" for n in range(50))
+    )
+    assert "up to 50" in refusal("concept teach", server.collection, "many", "--not", "one more")
+    flyrank("concept backup", server.collection, tmp_path / "backup.jsonl")
+
+
+def test_words_that_are_left_out_are_noted_beside_a_filter_that_works(collection, tmp_path):
+    flyrank("concept teach", collection, "reds", "red", "--tick", 1, "--kind", "photo")
+    flyrank("concept export", collection, "reds", file := tmp_path / "reds.jsonl")
+    np.save(tmp_path / "vectors.npy", np.eye(4))
+    flyrank("import", other := tmp_path / "other", tmp_path / "vectors.npy")
+    flyrank("concept import", other, file)
+    with serve(other) as client:
+        (note,) = client.search(concept="reds", positives=[{"item": 1}])["notes"]
+    assert "words are left out" in note

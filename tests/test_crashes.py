@@ -27,8 +27,9 @@ FORKER = """if True:
     from flyrank.cli import commands, indexing, progress
     from flyrank.core.models import converted, cpu_tower
     from flyrank.core.models.native import siglip
-    from flyrank.indexer import forgetting, indexing
-    indexing._COMMIT_SECONDS = 0.01
+    from flyrank.indexer import forgetting
+    from flyrank.indexer import intake
+    intake._COMMIT_SECONDS = 0.01
     for line in sys.stdin:
         if not (child := os.fork()):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -345,3 +345,11 @@ def test_a_forgotten_subfolder_stays_out_until_it_is_named(scan, library, home):
     assert scan(library) == "0 new, 0 moved or copied, 3 unchanged, 0 gone, 0 skipped.\n"
     assert scan(library / "ex [2019]").startswith("1 new")
     assert "4 unchanged, 0 gone" in scan(library)
+
+
+def test_a_folder_that_is_included_again_stays_in(index, tmp_path):
+    hidden = made.write_photos(tmp_path / "photos" / ".old", 2)
+    index(hidden.parent, "--include", ".old")
+    flyrank("forget", tmp_path / "collection", hidden)
+    index("--include", ".old")
+    assert index().stdout.startswith("0 new, 0 moved or copied, 2 unchanged, 0 gone")

@@ -71,7 +71,11 @@ def test_columns_follow_new_rows_new_cells_and_a_wider_type(tmp_path):
         assert on_reel(7) == ["0"]
         bring([3, 4], [8, 7])
         assert (on_reel(7), on_reel(None)) == (["0", "4"], ["2"])
-        bring([1], [7])
+        (sheet := tmp_path / "sheet.csv").write_text("path,reel\n1,7")
+        flyrank("annotate", collection, sheet)
+        assert on_reel(7) == ["0", "1", "4"]
+        bring([1, 7], [8, 9])  # a row that is there already keeps what it has been given since
+        assert on_reel(9) == ["7"]
         assert on_reel(7) == ["0", "1", "4"]
         bring([5, 6], ["7", "7a"])
         assert (on_reel("7"), on_reel("7a")) == (["0", "1", "4", "5"], ["6"])

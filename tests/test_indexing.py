@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from flyrank.indexer.ledger import Ledger
-from flyrank.indexer.writer import open_writer
+from flyrank.indexer.writing.writer import open_writer
 from support import made, videos
 from support.pipeline import flyrank, names_of, refusal, serve, upload, wait_for
 from support.stored import contents

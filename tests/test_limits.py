@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import msgpack
 import pytest
 
-from flyrank.gateway.lanes import Lane
+from flyrank.gateway.dispatch.lanes import Lane
 from flyrank_protocol import limits
 from flyrank_protocol.client import connect as connect_client
 from flyrank_protocol.errors import Busy
@@ -203,7 +203,7 @@ def test_clients_that_stall_or_never_read_are_dropped_with_all_they_hold(collect
 def test_a_burst_is_queued_and_a_standing_queue_is_refused(monkeypatch):
     now = [1000.0]
     monkeypatch.setattr(
-        "flyrank.gateway.lanes.time", type("Clock", (), {"monotonic": lambda: now[0]})
+        "flyrank.gateway.dispatch.lanes.time", type("Clock", (), {"monotonic": lambda: now[0]})
     )
 
     async def offer(lane, job):

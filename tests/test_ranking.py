@@ -15,7 +15,7 @@ from flyrank.core.codes import stored
 from flyrank.core.codes.codec import BLOCK_BYTES, NO_ROW
 from flyrank.core.codes.estimates import estimate_plainly, project
 from flyrank.core.codes.scan_cpu import make_tables, scan
-from flyrank.core.codes.search import search_exactly
+from flyrank.core.codes.search import Search, search_exactly
 from flyrank.core.codes.shortlist import make_pool, make_room
 from flyrank.core.codes.winners import NO_CELL
 from flyrank.core.collection.rows import Rows, pack_removed
@@ -46,7 +46,9 @@ def projected(codec, weights):
 
 def best_exactly(vectors, weights, limit, excluded=NOTHING):
     bits = np.frombuffer(vectors.astype(np.float16).tobytes(), np.uint16).reshape(vectors.shape)
-    return search_exactly((bits, np.empty(0, bool)), (weights, excluded, limit, (2, True), -np.inf))
+    return search_exactly(
+        (bits, np.empty(0, bool)), Search(weights, excluded, limit, -np.inf, 2, True)
+    )
 
 
 @given(

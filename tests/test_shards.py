@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from flyrank.core.arrays import pack_bits
 from flyrank.core.codes.codec import NO_ROW
 from flyrank.core.runtime import device
-from flyrank.gateway.shards import Parts
+from flyrank.gateway.dispatch.shards import Parts
 from flyrank.ranker.selector import Question, Selector
 from flyrank.ranker.shard import Shard
 from flyrank_protocol.errors import BadInput
@@ -196,7 +196,7 @@ def test_a_ranking_without_a_shard_says_so_and_never_settles(collection, photos,
 def test_a_search_that_waits_for_a_shard_in_vain_names_it(collection, tmp_path):
     settings = "--shards", 2, "--fetchers", 1, "--bus", tmp_path / "bus", "--port", 0
     impatient = (
-        "from flyrank.gateway import workers; workers._DEADLINES = 2, 2; import flyrank.__main__"
+        "import flyrank.gateway.dispatch.workers as w; w._DEADLINES = 2, 2; import flyrank.__main__"
     )
     gateway = sys.executable, "-c", impatient, "run", "gateway", "--collection", collection
     with ExitStack() as stack:

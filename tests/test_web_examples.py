@@ -4,7 +4,7 @@ import time
 import pytest
 from yarl import URL
 
-from flyrank.gateway.permits import Hosts
+from flyrank.gateway.dispatch.permits import Hosts
 from flyrank_protocol.errors import Unusable
 from support.pipeline import names_of, serve, settled, wait_for
 

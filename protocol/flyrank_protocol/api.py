@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flyrank_protocol.errors import FlyrankError
-from flyrank_protocol.limits import MAX_DIMENSION, MAX_EXAMPLES, MAX_K
+from flyrank_protocol.limits import MAX_DIMENSION, MAX_EXAMPLES, MAX_K, MAX_TERMS
 
 THUMBNAIL_SIDE = 400
 
@@ -20,7 +20,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Crop = tuple[Fraction, Fraction, Fraction, Fraction]  # left, top, right and bottom
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Words = Annotated[str, Meta(max_length=8192)]
-Unwanted = Annotated[list[Words], Meta(max_length=50)]
+Unwanted = Annotated[list[Words], Meta(max_length=MAX_TERMS)]
 Dropped = Annotated[list[Words], Meta(max_length=MAX_EXAMPLES)]
 Cutoff = Annotated[float, Meta(ge=-1e30, le=1e30)]
 Show = Literal["all", "matches", "labels"]
@@ -71,7 +71,7 @@ class Filter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     since: Words | None = None
     until: Words | None = None
     kind: Literal["photo", "video"] | None = None
-    where: Annotated[tuple[Condition, ...], Meta(max_length=50)] = ()
+    where: Annotated[tuple[Condition, ...], Meta(max_length=MAX_TERMS)] = ()
     new: bool = False
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, TooLarge
-from flyrank_protocol.limits import MAX_BODY_BYTES
+from flyrank_protocol.limits import CROPPED_SIDE, MAX_BODY_BYTES
 
 _SIDE = 800  # the server keeps no more of an example, and a model sees less
 _ORIENTATION = 274
@@ -33,8 +33,8 @@ One = int | api.Result | api.Example | str | os.PathLike[str] | bytes | BinaryIO
 Examples = One | Iterable[One] | Iterable[float] | Iterable[Iterable[float]]
 
 
-def as_examples(given: Any) -> list[api.Example]:
-    """One example, or any number of them."""
+def as_examples(given: Any, side: int = _SIDE) -> list[api.Example]:
+    """One example, or any number of them. Pixels are reduced to about `side`."""
     match given:
         case api.Example():
             if not isinstance(given.image, bytes | None):
@@ -51,15 +51,17 @@ def as_examples(given: Any) -> list[api.Example]:
         case bytes() | bytearray() | memoryview():
             return [api.Example(image=bytes(given))]
     if hasattr(given, "getexif"):
-        return [api.Example(image=_tiff(given))]
+        return [api.Example(image=_tiff(given, side))]
     if hasattr(given, "read"):
         if isinstance(given, io.TextIOBase):
             raise BadInput('A file must be opened with "rb" to be an example.')
         return [api.Example(image=given.read(MAX_BODY_BYTES + 1))]
     if hasattr(given, "detach"):  # a tensor, of perhaps a type that NumPy lacks
-        return _of_array((given.float() if given.is_floating_point() else given).detach().cpu())
+        return _of_array(
+            (given.float() if given.is_floating_point() else given).detach().cpu(), side
+        )
     if hasattr(given, "__array__"):
-        return _of_array(given)
+        return _of_array(given, side)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise BadInput(
             f"A {type(given).__name__} is no example: "
@@ -68,12 +70,14 @@ def as_examples(given: Any) -> list[api.Example]:
     several = list(given)
     if any(isinstance(e, numbers.Real) and not isinstance(e, numbers.Integral) for e in several):
         return [_vector(several)]
-    return [example for each in several for example in as_examples(each)]
+    return [example for each in several for example in as_examples(each, side)]
 
 
 def part(picture: One, left: float, top: float, right: float, bottom: float) -> api.Example:
     """Of an item or any picture, by fractions of its upright sides."""
-    if len(examples := as_examples(picture)) != 1 or not api.has_area((left, top, right, bottom)):
+    if len(examples := as_examples(picture, CROPPED_SIDE)) != 1 or not api.has_area(
+        (left, top, right, bottom)
+    ):
         raise BadInput("A part is of one picture, and needs some area.")
     return replace(examples[0], crop=(left, top, right, bottom))
 
@@ -96,24 +100,24 @@ def _vector(values: list[Any]) -> api.Example:
     return api.Example(vector=values)
 
 
-def _of_array(given: Any) -> list[api.Example]:
+def _of_array(given: Any, side: int) -> list[api.Example]:
     array = given.__array__()
     kind, shape = array.dtype.kind, array.shape
     if array.dtype.name == "uint8" and len(shape) > 1 and shape[2:] in _PNG_COLOURS and array.size:
-        return [api.Example(image=_png(array))]
+        return [api.Example(image=_png(array, side))]
     if kind == "f" and len(shape) == 1:
         return [_vector(array.tolist())]
     if len(shape) < 2 and kind in "iuUO":
         return as_examples(array.tolist())
     if (kind, len(shape)) == ("f", 2) or (array.dtype.name, len(shape)) == ("uint8", 4):
-        return as_examples(list(array))
+        return as_examples(list(array), side)
     raise BadInput(
         f"An array of {array.dtype.name} with shape {shape} is no example: vectors are floats, "
         "and a picture is uint8 with its colours last."
     )
 
 
-def _tiff(image: Any) -> bytes:
+def _tiff(image: Any, side: int) -> bytes:
     """The one format that holds every mode, and it is written at once."""
     image.load()
     tags, profile = (
@@ -124,19 +128,19 @@ def _tiff(image: Any) -> bytes:
         image = image.convert(image.mode.upper())
     if "transparency" in image.info or image.mode in ("1", "P", "PA", "YCbCr", "HSV"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    if (scale := _SIDE / max(min(image.size), 1)) < 1:
-        image = image.resize([round(side * scale) for side in image.size])
+    if (scale := side / max(min(image.size), 1)) < 1:
+        image = image.resize([round(length * scale) for length in image.size])
     file = io.BytesIO()
     image.copy().save(file, "TIFF", tiffinfo=tags, icc_profile=profile, compression="raw")
     return file.getvalue()
 
 
-def _png(pixels: Any) -> bytes:
+def _png(pixels: Any, side: int) -> bytes:
     def chunk(name: bytes, data: bytes) -> bytes:
         return len(data).to_bytes(4) + name + data + zlib.crc32(name + data).to_bytes(4)
 
-    if (step := min(pixels.shape[:2]) // _SIDE) > 1:
-        down, across = (side // step * step for side in pixels.shape[:2])
+    if (step := min(pixels.shape[:2]) // side) > 1:
+        down, across = (length // step * step for length in pixels.shape[:2])
         boxes = (pixels[y:down:step, x:across:step] for y in range(step) for x in range(step))
         total: Any = sum(box.astype("float32") for box in boxes)
         pixels = (total / step**2).round().astype("uint8")

@@ -2,7 +2,9 @@
 
 MAX_K = 10_000
 MAX_EXAMPLES = 5_000  # of each kind
+MAX_TERMS = 50  # unwanted words, and conditions
 MAX_DIMENSION = 16_384
+CROPPED_SIDE = 3000  # pixels of a picture's short side, from which a part is cut
 
 MAX_BODY_BYTES = 256 * 2**20
 # A value takes one or two bytes to send, and dozens to hold.

@@ -14,9 +14,10 @@ import aiohttp
 
 from flyrank.core import files
 from flyrank.core.runtime.settings import Settings
-from flyrank.fetcher.downloader import Downloader, Refused
+from flyrank.core.web import Later
+from flyrank.fetcher.downloader import Downloader
 from flyrank.gateway import providers
-from flyrank.gateway.permits import Hosts, Later, once_more_if_asked
+from flyrank.gateway.dispatch.permits import Hosts, once_more_if_asked
 from flyrank.gateway.providers.base import Found, Provider
 from flyrank_protocol.errors import Unavailable, Unusable
 
@@ -117,9 +118,8 @@ class _Saver:
         data, pause = b"", None
         try:
             return (data := await self._downloader.get(image.url))
-        except Refused as refusal:
-            if (pause := refusal.retry_after) is None:
-                raise
-            raise Later(str(refusal)) from refusal
+        except Later as later:
+            pause = later.seconds
+            raise
         finally:
             permit.release(len(data), pause)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from flyrank.core.arrays import unit
 from flyrank.core.collection.rows import Follower
-from flyrank.indexer import storage, writer
+from flyrank.indexer.writing import storage, writer
 
 COLOURS = {"red": (210, 40, 40), "green": (40, 190, 60), "blue": (40, 60, 210)}
 WORDS = ["<pad>", "<eos>", "<unk>", *COLOURS, "tram", "snow", "dog"]

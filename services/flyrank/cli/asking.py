@@ -1,19 +1,14 @@
 """`flyrank search`."""
 
-import re
 import sys
-from collections.abc import Iterable
 
 import msgspec
 
 from flyrank.cli.connecting import connected, report
 from flyrank.cli.querying import Asked, Viewed, check_not_empty, make_query
-from flyrank.cli.terminal import warn
+from flyrank.cli.terminal import print_results, warn
 from flyrank.core.runtime.settings import Settings
-from flyrank.core.text import printable
-from flyrank_protocol import api
 from flyrank_protocol.limits import MAX_K
-from flyrank_protocol.times import clock
 
 
 def search(
@@ -52,27 +47,3 @@ def count(settings: Settings, asked: Asked, viewed: Viewed, *, as_json: bool) ->
         if viewed.fold:
             found = msgspec.structs.replace(found, count=sum(1 for _ in live.results()))
     print(msgspec.json.encode(found).decode() if as_json else found.count)
-
-
-def print_results(results: Iterable[api.Result], *, null: bool = False, ids: bool = False) -> None:
-    printed, offline = set(), 0
-    for result in results:
-        offline += result.offline
-        if not null:
-            sys.stdout.buffer.write(b"%d\t" % result.item * ids + _line(result))
-        elif (path := result.path_bytes or result.path.encode()) not in printed:
-            printed.add(path)
-            sys.stdout.buffer.write(path + b"\0")
-    if offline:
-        warn(f"{offline:,} of these are offline; `flyrank status` says where.")
-
-
-def _line(result: api.Result) -> bytes:
-    path = result.path_bytes or result.path.encode()
-    if sys.stdout.isatty():
-        path = printable(result.path).encode()
-    elif re.search(rb"[\n\r\t]", path):  # they would pass for further results, or for times
-        warn(f"{result.path} is printed with escapes; --null and --json give it as it is.")
-        path = printable(result.path).encode()
-    times = [clock(time).encode() for time in (result.start, result.end) if time is not None]
-    return b"\t".join([path, *times]) + b"\n"

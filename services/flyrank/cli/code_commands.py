@@ -43,14 +43,14 @@ def similar(
     as_json: AsJson = False,
 ) -> None:
     """Print the items whose binary codes are nearest to a picture's."""
-    from flyrank.cli import hamming
+    from flyrank.cli.similar import similar
 
-    hamming.similar(settings, image, k, as_json=as_json)
+    similar(settings, image, k, as_json=as_json)
 
 
 @command("collection", "threads")
 def duplicates(settings: Settings, as_json: AsJson = False) -> None:
     """Print the groups of files that are copies of one picture, the largest of each first."""
-    from flyrank.cli import hamming
+    from flyrank.cli.duplicates import duplicates
 
-    hamming.duplicates(settings, as_json=as_json)
+    duplicates(settings, as_json=as_json)

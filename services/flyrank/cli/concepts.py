@@ -7,19 +7,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from flyrank.cli.asking import print_results
 from flyrank.cli.connecting import connected, report
-from flyrank.cli.describing import counted
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.querying import Asked, Viewed, check_not_empty, make_query
-from flyrank.cli.terminal import warn
+from flyrank.cli.terminal import counted, print_results, warn
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.concepts import records
 from flyrank.core.concepts.store import Store
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.text import printable
-from flyrank.indexer import storage
+from flyrank.indexer.writing import storage
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, NotFound
 

@@ -23,9 +23,9 @@ def connected(settings: Settings, asked: Asked) -> Iterator[Client]:
         client = Client(lambda: find_server(settings.collection), _PATIENCE_SECONDS)
         if find_server(settings.collection) and _agrees(client, settings):
             if settings.model:
-                from flyrank.indexer import matching
+                from flyrank.indexer import opening
 
-                matching.open_existing(settings)
+                opening.open_existing(settings)
             yield client
         else:
             from flyrank.cli.serving import private_server

@@ -5,12 +5,13 @@ from contextlib import closing
 
 import msgspec
 
+from flyrank.cli.terminal import counted
 from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue, Skipped
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.text import printable
-from flyrank.indexer import storage
+from flyrank.indexer.writing import storage
 from flyrank_protocol import api
 from flyrank_protocol.servers import find_server
 
@@ -77,7 +78,3 @@ def print_offline(offline: Sequence[api.Offline]) -> None:
         print(printable(f"Offline: {each.path} {each.reason}; {kept}."))
     if rest := offline[_MOST_OFFLINE:]:
         print(f"Offline: {len(rest):,} more, which `flyrank status --json` lists.")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

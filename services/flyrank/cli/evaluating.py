@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -44,8 +44,14 @@ class Evaluation:
         self._cache = Cache(settings, features, self._data, more, _index)
 
     def run(self) -> None:
-        for study in dict.fromkeys(self._wanted.studies or get_args(Study)):
-            if isinstance(findings := getattr(self, f"_{study}")(), Findings):
+        studies: dict[Study, Callable[[], Findings | str]] = {
+            "table": self._table,
+            "live": self._live,
+            "learning": self._learning,
+            "hashing": self._hashing,
+        }
+        for study in dict.fromkeys(self._wanted.studies or studies):
+            if isinstance(findings := studies[study](), Findings):
                 findings.write(self._output, study)
                 shown = findings.tables[: 1 if study == "table" else None]
                 print(Findings(findings.about, shown, {}, findings.notes).markdown(), flush=True)
@@ -136,8 +142,11 @@ class Evaluation:
 
 
 def _choice(kind: str, wanted: Wanted) -> Choice:
-    if kind not in (kinds := [each for each in get_args(Kind) if each != "cells2"]):
-        raise BadInput(f"--codes takes {', '.join(kinds)}; cells2 gives exact scores.")
+    if kind not in (kinds := [each for each in get_args(Kind) if each not in ("cells2", "ivfpq")]):
+        raise BadInput(
+            f"--codes takes {', '.join(kinds)}; cells2 gives exact scores, "
+            "and ivfpq leaves most rows unranked."
+        )
     if not (method := PUBLISHED.get(kind)):
         return EXACT
     bits = wanted.bits * bool(method.module and not method.bits)

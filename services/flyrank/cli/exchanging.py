@@ -4,26 +4,26 @@ import gc
 from contextlib import closing
 from pathlib import Path
 
-from flyrank.cli.describing import counted
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.progress import show_progress
+from flyrank.cli.terminal import counted
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.sheets.sheet import Hints, Sheet
 from flyrank.core.text import printable
-from flyrank.indexer import matching
+from flyrank.indexer import opening
 from flyrank.indexer.exchange import annotating
 from flyrank.indexer.exchange.importing import Import
 from flyrank.indexer.exchange.sources import Wanted
 from flyrank.indexer.folders import locate
 from flyrank.indexer.progress import Pace
-from flyrank.indexer.writer import open_writer
+from flyrank.indexer.writing.writer import open_writer
 
 
 def import_vectors(settings: Settings, wanted: Wanted) -> None:
     job, pace = Import(wanted), Pace()
-    matching.open_for_import(settings, job.dimension, job.model)
+    opening.open_for_import(settings, job.dimension, job.model)
     with open_writer(settings.collection) as writer, show_progress("rows") as report:
         added = job.write(writer, lambda done: report(pace.at(done, job.rows)))
     if job.left_out:
@@ -34,7 +34,7 @@ def import_vectors(settings: Settings, wanted: Wanted) -> None:
 
 
 def annotate(settings: Settings, table: Path, root: Path | None, strip: str, hints: Hints) -> None:
-    matching.open_existing(settings)
+    opening.open_existing(settings)
     gc.disable()  # it would go over millions of rows again and again, and find no cycle
     sheet = Sheet(table, hints)
     with open_writer(settings.collection) as writer:
@@ -52,7 +52,7 @@ def annotate(settings: Settings, table: Path, root: Path | None, strip: str, hin
 def dump(settings: Settings, output: Path, *, force: bool) -> None:
     from flyrank.indexer.exchange import dumping
 
-    matching.open_existing(settings)
+    opening.open_existing(settings)
     check_new(output, force=force)
     rows, pace = Follower(settings.collection).latest(), Pace()
     with (

@@ -13,10 +13,9 @@ from typing import BinaryIO, Literal
 import msgspec
 
 from flyrank.cli.connecting import connected, report
-from flyrank.cli.describing import counted
 from flyrank.cli.outputs import check_new, writing
 from flyrank.cli.querying import Asked, Viewed, check_not_empty, make_query
-from flyrank.cli.terminal import warn
+from flyrank.cli.terminal import counted, warn
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.collection.originals import best_copy, names_for_copy
@@ -71,7 +70,9 @@ def _contents(written: Path, kind: str) -> str:
         from zipfile import ZipFile
 
         with ZipFile(written) as archive:
-            return counted(len(set(archive.namelist()) - {"missing.txt"}), "file")
+            if "missing.txt" in (names := archive.namelist()):
+                warn("Some files are out of reach, and the archive's missing.txt lists them.")
+        return counted(len(set(names) - {"missing.txt"}), "file")
     with written.open("rb") as lines:
         if kind == "jsonl":
             return counted(sum(1 for _ in lines), "item")

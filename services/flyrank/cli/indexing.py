@@ -1,20 +1,21 @@
 """`flyrank index` and `flyrank forget`. A scan that finds nothing to do loads nothing heavy."""
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from flyrank.cli.describing import counted, print_offline, print_skipped
+from flyrank.cli.describing import print_offline, print_skipped
+from flyrank.cli.taking_in import has_work, take_in
+from flyrank.cli.terminal import counted
 from flyrank.core import files
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
-from flyrank.core.models.spec import ModelSpec
-from flyrank.core.runtime.device import check_device, take_device
+from flyrank.core.runtime.device import check_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.text import printable
-from flyrank.indexer import matching, storage
+from flyrank.indexer import opening
 from flyrank.indexer.progress import Summary
-from flyrank.indexer.survey import Request, Survey, survey
+from flyrank.indexer.survey import Request, survey
 from flyrank_protocol.errors import BadInput
 
 _MOST_LISTED = 20
@@ -23,13 +24,13 @@ _MOST_LISTED = 20
 def index(settings: Settings, request: Request) -> None:
     check_device(settings.device)
     if not request.folders:
-        matching.open_existing(settings)
-    spec = matching.open_for_request(settings, request)
+        opening.open_existing(settings)
+    spec = opening.open_for_request(settings, request)
     with closing(Catalogue(Layout(settings.collection))) as catalogue:
         if not (spec and (request.folders or catalogue.roots())):
             raise BadInput("The collection has no folders yet: name one to index.")
         found, summary = survey(catalogue, request), Summary()
-        if not (found.is_idle and storage.is_published(catalogue)):
+        if has_work(catalogue, found):
             found, summary = take_in(settings, spec, request, found)
         inside = tuple(request.folders) or (b"/",)
         skipped = [each for each in catalogue.skipped() if (each.path + b"/").startswith(inside)]
@@ -57,43 +58,12 @@ def fill_any_pool(settings: Settings, *, top_up: bool = False) -> None:
 
 def forget(settings: Settings, folder: Path) -> None:
     from flyrank.indexer import forgetting
-    from flyrank.indexer.writer import open_writer
+    from flyrank.indexer.writing.writer import open_writer
 
-    matching.open_existing(settings)
+    opening.open_existing(settings)
     with open_writer(settings.collection) as writer:
         forgotten = forgetting.forget(writer, folder)
     print(f"Forgot {counted(forgotten.files, 'file')} and {counted(forgotten.items, 'item')}.")
     if forgotten.excluded:
         shown = printable(files.readable(forgotten.excluded))
         print(f"{shown} lies in an indexed folder, and stays out until you index or --include it.")
-
-
-def take_in(
-    settings: Settings, spec: ModelSpec, request: Request, found: Survey
-) -> tuple[Survey, Summary]:
-    from flyrank.cli.progress import show_progress
-    from flyrank.core.models import towers
-    from flyrank.indexer.embedder import Embedder, LocalEmbedder
-    from flyrank.indexer.indexing import Intake
-    from flyrank.indexer.writer import open_writer
-
-    with ExitStack() as stack:
-        embedder: Embedder
-        if settings.ray and found.to_read:
-            from flyrank.core.runtime.cluster import joined
-            from flyrank.indexer.on_ray import RayEmbedder
-
-            embedder = RayEmbedder(stack.enter_context(joined(settings.ray)), settings)
-        else:
-            embedder = LocalEmbedder(spec, device := take_device(settings, None), settings)
-            if found.to_read:
-                towers.prepare(spec, device)
-        writer = stack.enter_context(open_writer(settings.collection))
-        report = stack.enter_context(show_progress("files"))
-        if found.commits != writer.catalogue.commits():
-            found = survey(writer.catalogue, request)
-        intake = Intake(writer, embedder)
-        intake.take(found)
-        for progress in stack.enter_context(closing(intake.run())):
-            report(progress)
-    return found, intake.summary

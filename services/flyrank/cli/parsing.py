@@ -63,7 +63,8 @@ class _Command(click.Command):
         settings = Settings.of(
             {n: v for n, v in chosen.items() if ctx.get_parameter_source(n) != unsaid}
         )
-        capacity.keep_within(settings.threads, settings.collection)
+        home = settings.collection if "collection" in chosen else Path.cwd()
+        capacity.keep_within(settings.threads, home)
         for each in self._own():
             if names := getattr(each.annotation, "_fields", None):
                 values[each.name] = each.annotation(*map(values.pop, names))
@@ -114,17 +115,10 @@ def _type(hint: Any, least: Any = None, most: Any = None) -> Any:
     if get_origin(hint) is Literal:
         return click.Choice(get_args(hint))
     if hint is Path:
-        return _Path()
+        return click.Path(path_type=Path)
     if least is not None:
         return (click.IntRange if hint is int else _FloatRange)(least, most)
     return hint
-
-
-class _Path(click.Path):
-    """Whatever else may be wrong with one, the command says better."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return Path(value)
 
 
 class _FloatRange(click.FloatRange):

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from flyrank import gathering
-from flyrank.cli.indexing import take_in
+from flyrank.cli.taking_in import has_work, take_in
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.collection.pool import follow_pool, pool_folder, pool_home
 from flyrank.core.runtime.settings import Settings
-from flyrank.indexer import storage
 from flyrank.indexer.survey import Request, survey
+from flyrank.indexer.writing import storage
 from flyrank_protocol.errors import BadInput
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def fill_pool(settings: Settings, *, top_up: bool) -> None:
         kept = fitted.read_bytes() if spec.is_fitted_to_photos else b""
         storage.create(folder, spec, spec.dimension, kept)
         with closing(Catalogue(Layout(folder))) as catalogue:
-            if not (found := survey(catalogue, request)).is_idle:
+            if has_work(catalogue, found := survey(catalogue, request)):
                 log.info("Embedding the pool of negatives, once.")
                 take_in(replace(settings, collection=folder, ray=None), spec, request, found)
     follow_pool(settings)

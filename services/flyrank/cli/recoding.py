@@ -1,15 +1,15 @@
 """`flyrank recode`."""
 
-from flyrank.cli.describing import counted
+from flyrank.cli.terminal import counted
 from flyrank.core.collection.choice import Choice, completed
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.settings import Settings
-from flyrank.indexer import matching
-from flyrank.indexer.writer import open_writer
+from flyrank.indexer import opening
+from flyrank.indexer.writing.writer import open_writer
 
 
 def recode(settings: Settings, given: Choice) -> None:
-    matching.open_existing(settings)
+    opening.open_existing(settings)
     with open_writer(settings.collection) as writer:
         count = Rows(writer.layout, writer.manifest).count
         writer.recode(completed(given, count, writer.manifest.dimension))

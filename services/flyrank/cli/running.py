@@ -59,14 +59,14 @@ def run(
 
 
 def _check_collection(settings: Settings, name: str, request: Request) -> None:
-    from flyrank.indexer import matching
+    from flyrank.indexer import opening
 
     if (role := role_of(name)) in ("featurizer", "ranker") and name not in settings.workers:
         raise BadInput(f"With these settings, there is only {', '.join(settings.named(role))}.")
     if name == "indexer":
-        matching.open_for_request(settings, request)
+        opening.open_for_request(settings, request)
     else:
-        matching.open_existing(settings)
+        opening.open_existing(settings)
 
 
 def _run_gateway(

@@ -16,7 +16,7 @@ from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime import logs
 from flyrank.core.runtime.device import choose_device
 from flyrank.core.runtime.settings import Settings
-from flyrank.indexer import matching
+from flyrank.indexer import opening
 from flyrank.indexer.folders import locate
 from flyrank.indexer.survey import Request
 from flyrank_protocol.api import Announcement
@@ -39,7 +39,7 @@ def serve(settings: Settings, request: Request, *, samples: bool) -> None:
     with suppress(KeyboardInterrupt):
         device = choose_device(settings.device)
         with listen(settings) as listeners:
-            spec = matching.open_for_request(settings, request)
+            spec = opening.open_for_request(settings, request)
             # Damage is said once here, and not by each process that meets it.
             Follower(settings.collection)
             with claim_collection(settings):
@@ -76,7 +76,7 @@ def private_server(settings: Settings) -> Iterator[Announcement]:
 
 def prepare(settings: Settings, *, with_model: bool = True) -> None:
     """For processes of our own, on a collection that exists."""
-    spec, device = matching.open_existing(settings).model, choose_device(settings.device)
+    spec, device = opening.open_existing(settings).model, choose_device(settings.device)
     _prepare(spec if with_model else None, device)
 
 

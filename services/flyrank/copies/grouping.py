@@ -107,7 +107,7 @@ def _codes(
     rows: Rows, catalogue: Catalogue, items: Integers, report: Report
 ) -> tuple[Integers, Bytes]:
     """The items whose pictures could be read, and their codes. Each is read once, ever."""
-    path, known = rows.layout.derived / "sketches.npz", {}
+    path, known = rows.layout.sketches, {}
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         np.load(path) as stored,

@@ -14,6 +14,12 @@ URL_CHARACTERS = 8192
 _DEFAULT_RETRY_SECONDS = 5.0
 
 
+class Later(Unusable):
+    """The server that was asked wants another try later."""
+
+    seconds: float | None = None
+
+
 def address(text: str) -> URL | None:
     """None unless it is an http or https address of a sane length."""
     try:

@@ -28,8 +28,9 @@ from flyrank.core.models.tokenizer import Tokenizer
 from flyrank.core.runtime.device import has_gpu_driver
 from flyrank.core.runtime.settings import Settings
 from flyrank.evaluation.datasets import Dataset
-from flyrank.indexer import fitting, storage
-from flyrank.indexer.writer import NewItem, open_writer
+from flyrank.indexer import fitting
+from flyrank.indexer.writing import storage
+from flyrank.indexer.writing.writer import NewItem, open_writer
 from flyrank_protocol.errors import BadInput
 
 Index = Callable[[Settings, Sequence[Path]], None]

@@ -10,7 +10,7 @@ from scipy import linalg
 from flyrank.core.arrays import Floats, Mask, unit
 from flyrank.core.codes.published import cbe, ilh, svm
 from flyrank.core.codes.published.hashes import Hash
-from flyrank.core.collection.choice import Choice, completed
+from flyrank.core.collection.choice import MOST_LABELLED, Choice, completed
 from flyrank.core.models.published import pca
 from flyrank.evaluation.features import Features
 from flyrank.evaluation.methods import codes_name, fit_codes
@@ -21,7 +21,7 @@ THE_SLIDES = [
     *(Choice(kind, circulant=way) for kind in ("laplacian", "ilh") for way in (False, True)),
 ]
 _BITS = 8, 16, 32, 64, 128
-_QUERIES, _MOST_SEARCHED, _MOST_LABELLED = 500, 20_000, 4000
+_QUERIES, _MOST_SEARCHED = 500, 20_000
 _DIMENSIONS = [2**power for power in range(5, 14)]
 
 
@@ -30,7 +30,7 @@ def study(features: Features, choices: Sequence[Choice], k: int) -> Findings:
     classes = data.labels[:, data.reported] == 1
     train, ranked = (
         random.permutation(np.flatnonzero(part & classes.any(axis=1)))[:most]
-        for part, most in ((data.train, _MOST_LABELLED), (~data.train, _MOST_SEARCHED))
+        for part, most in ((data.train, MOST_LABELLED), (~data.train, _MOST_SEARCHED))
     )
     points, k = features.take(features.rows[ranked]), min(k, len(ranked) - 1)
     same_class = classes[ranked[:_QUERIES]] @ classes[ranked].T

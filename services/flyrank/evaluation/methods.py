@@ -7,13 +7,12 @@ import numpy as np
 
 from flyrank.core.arrays import Bytes, Floats, Integers
 from flyrank.core.codes.published.coded import Coded
-from flyrank.core.collection.choice import PUBLISHED, Choice
+from flyrank.core.collection.choice import MOST_LABELLED, PUBLISHED, Choice
 from flyrank.core.runtime.extras import needs_extra
 from flyrank.core.runtime.settings import DEFAULT_MODEL, RESNET
 from flyrank.evaluation.features import Features
 
 EXACT = Choice("exact")
-_MOST_POINTS, _MOST_LABELLED = 8000, 4000  # as in a collection
 
 
 class Method(NamedTuple):
@@ -44,10 +43,10 @@ def codes_name(choice: Choice) -> str:
 def fit_codes(features: Features, choice: Choice) -> Coded:
     """On the training pictures alone."""
     data = features.data
-    chosen = np.random.default_rng(0).permutation(np.flatnonzero(data.train))[:_MOST_POINTS]
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(data.train))[: choice.sample_rows]
     points = features.take(features.rows[chosen])
-    classes = data.labels[chosen[:_MOST_LABELLED]][:, data.reported] == 1
-    labelled = points[:_MOST_LABELLED][classes.any(axis=1)], classes[classes.any(axis=1)]
+    classes = data.labels[chosen[:MOST_LABELLED]][:, data.reported] == 1
+    labelled = points[:MOST_LABELLED][classes.any(axis=1)], classes[classes.any(axis=1)]
     with needs_extra("faiss", choice.kind):
         return Coded.fit(choice, points.astype(np.float16), labelled)
 

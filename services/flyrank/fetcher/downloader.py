@@ -11,12 +11,6 @@ from flyrank_protocol.errors import Unusable
 MAX_DOWNLOAD_BYTES = 128 * 2**20
 
 
-class Refused(Unusable):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        super().__init__(f"the server answered with HTTP {response.status}", cause="refused")
-        self.retry_after = web.retry_after(response) if response.status in (429, 503) else None
-
-
 class Downloader:
     """Make it on the event loop that it will run on."""
 
@@ -41,7 +35,7 @@ class Downloader:
             self._guard.check_url(url)
             async with self._session.get(url) as response:
                 if response.status != 200:
-                    raise Refused(response)
+                    raise _refusal(response)
                 return await web.read_body(response, MAX_DOWNLOAD_BYTES)
         except TimeoutError as error:
             raise Unusable(
@@ -53,3 +47,12 @@ class Downloader:
             raise Unusable("not a valid http or https address", cause="address") from error
         except (aiohttp.ClientError, OSError) as error:
             raise Unusable(f"the download failed ({error})", cause="network") from error
+
+
+def _refusal(response: aiohttp.ClientResponse) -> Unusable:
+    reason = f"the server answered with HTTP {response.status}"
+    if response.status in (429, 503) and (seconds := web.retry_after(response)) is not None:
+        later = web.Later(reason, cause="refused")
+        later.seconds = seconds
+        return later
+    return Unusable(reason, cause="refused")

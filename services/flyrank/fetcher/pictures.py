@@ -10,9 +10,9 @@ from flyrank.core.media.picture import Picture
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.api import Crop
 from flyrank_protocol.errors import Unusable
+from flyrank_protocol.limits import CROPPED_SIDE
 from flyrank_protocol.messages import Frame
 
-_MOST_FOR_A_CROP = 3000
 _MOST_FOR_SHOWING = 1400  # so that a camera's JPEG is still decoded at half its size
 
 
@@ -21,7 +21,7 @@ def example(image: bytes | Frame, crop: Crop | None, spec: ModelSpec) -> Picture
         with _opened(image) if isinstance(image, Frame) else io.BytesIO(image) as file:
             return photos.for_model(file, spec)
     left, top, right, bottom = crop
-    side = round(min(2 * spec.image_size / min(right - left, bottom - top), _MOST_FOR_A_CROP))
+    side = round(min(2 * spec.image_size / min(right - left, bottom - top), CROPPED_SIDE))
     if isinstance(image, Frame):
         return _read(image, side).cropped(crop)
     return photos.at_least(io.BytesIO(image), side).cropped(crop)

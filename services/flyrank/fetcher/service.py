@@ -12,11 +12,13 @@ from flyrank.core.runtime import logs
 from flyrank.core.runtime.capacity import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service, end_on_bug, timed
+from flyrank.core.web import Later
 from flyrank.fetcher import pictures
-from flyrank.fetcher.downloader import Downloader, Refused
+from flyrank.fetcher.downloader import Downloader
 from flyrank_protocol.api import has_area
 from flyrank_protocol.errors import Unusable
 from flyrank_protocol.messages import (
+    Cancel,
     Decode,
     Download,
     Downloaded,
@@ -27,6 +29,7 @@ from flyrank_protocol.messages import (
     Made,
     MakeClip,
     MakePicture,
+    Message,
 )
 
 Work = Download | Decode | MakePicture | MakeClip
@@ -49,6 +52,7 @@ class Fetcher(Service[Work]):
         self._featurizers = settings.named("featurizer")
         self._decode_seconds = settings.decode_seconds
         self._decoding: dict[int, tuple[float, str]] = {}  # since when and for whom, by thread
+        self._wanted: set[tuple[str, int]] = set()  # jobs wait here for a thread, not in the queue
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -77,7 +81,12 @@ class Fetcher(Service[Work]):
 
     def handle(self, jobs: list[Work]) -> None:
         for job in jobs:
+            self._wanted.add((job.query, job.job))
             self._start(self._answer(job))
+
+    def notice(self, message: Message) -> None:
+        if isinstance(message, Cancel):
+            self._wanted.discard((message.query, message.job))
 
     def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -85,7 +94,12 @@ class Fetcher(Service[Work]):
         return future
 
     async def _on_a_thread(self, work: Callable[..., None], job: Work, *more: object) -> None:
+        queued = time.perf_counter()
+
         def watched() -> None:
+            if (job.query, job.job) not in self._wanted:
+                return
+            job.seconds["queue_wait_fetcher"] += time.perf_counter() - queued
             self._decoding[threading.get_ident()] = time.monotonic(), job.query
             try:
                 work(job, *more)
@@ -102,8 +116,9 @@ class Fetcher(Service[Work]):
                 data = job.image if isinstance(job, Decode) else await self._download(job)
                 await self._on_a_thread(self._decode, job, data)
         except Unusable as error:
-            again = isinstance(error, Refused) and error.retry_after is not None
-            self._send(Failed(str(error), error.cause, again, **job.envelope()))
+            self._send(Failed(str(error), error.cause, isinstance(error, Later), **job.envelope()))
+        finally:
+            self._wanted.discard((job.query, job.job))
 
     async def _download(self, job: Download) -> bytes:
         data, retry_after = b"", None
@@ -111,8 +126,8 @@ class Fetcher(Service[Work]):
             with timed("download", job):
                 data = await self._downloader.get(job.url)
             return data
-        except Refused as refusal:
-            retry_after = refusal.retry_after
+        except Later as later:
+            retry_after = later.seconds
             raise
         finally:
             self._send(Downloaded(job.job, len(data), retry_after))

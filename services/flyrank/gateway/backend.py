@@ -1,12 +1,12 @@
 from typing import NamedTuple
 
-from flyrank.gateway.examples import Examples
-from flyrank.gateway.filters import Filters
-from flyrank.gateway.finding import Finder
-from flyrank.gateway.keeping import Concepts
-from flyrank.gateway.library import Library
+from flyrank.gateway.dispatch.workers import Workers
+from flyrank.gateway.items.filters import Filters
+from flyrank.gateway.items.library import Library
+from flyrank.gateway.queries.examples import Examples
+from flyrank.gateway.queries.finding import Finder
+from flyrank.gateway.queries.keeping import Concepts
 from flyrank.gateway.room import Room
-from flyrank.gateway.workers import Workers
 
 
 class Backend(NamedTuple):

@@ -21,15 +21,17 @@ from flyrank.core.runtime.settings import Settings
 from flyrank.gateway import providers
 from flyrank.gateway.access import Access
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.examples import Examples
-from flyrank.gateway.filters import Filters
-from flyrank.gateway.finding import Finder
-from flyrank.gateway.keeping import Concepts
-from flyrank.gateway.library import Library
-from flyrank.gateway.permits import Hosts
+from flyrank.gateway.dispatch.permits import Hosts
+from flyrank.gateway.dispatch.workers import Workers
+from flyrank.gateway.items.filters import Filters
+from flyrank.gateway.items.library import Library
+from flyrank.gateway.items.pictures import Pictures
 from flyrank.gateway.ports.http import HttpPort
 from flyrank.gateway.ports.tcp import TcpPort
-from flyrank.gateway.queries import Queries
+from flyrank.gateway.queries.examples import Examples
+from flyrank.gateway.queries.finding import Finder
+from flyrank.gateway.queries.keeping import Concepts
+from flyrank.gateway.queries.registry import Queries
 from flyrank.gateway.room import Room
 from flyrank.gateway.routes.answers import AnswerRoutes
 from flyrank.gateway.routes.concepts import ConceptRoutes
@@ -37,7 +39,6 @@ from flyrank.gateway.routes.health import HealthRoutes
 from flyrank.gateway.routes.items import ItemRoutes
 from flyrank.gateway.routes.queries import QueryRoutes
 from flyrank.gateway.routes.table import Route
-from flyrank.gateway.workers import Workers
 from flyrank_protocol.api import Announcement
 from flyrank_protocol.servers import ANNOUNCEMENT
 from flyrank_protocol.sockets import Bus
@@ -86,7 +87,7 @@ def _backend(
     settings: Settings, access: Access, bus: Bus, session: aiohttp.ClientSession
 ) -> Backend:
     workers, hosts = Workers(bus, settings.workers), Hosts()
-    library = Library(settings, access, workers)
+    library = Library(settings, access)
     return Backend(
         library=library,
         workers=workers,
@@ -103,7 +104,7 @@ def _routes(backend: Backend, queries: Queries, settings: Settings) -> list[Rout
         *QueryRoutes(backend, queries).routes(),
         *AnswerRoutes(backend.library, queries).routes(),
         *ConceptRoutes(backend).routes(),
-        *ItemRoutes(backend.library).routes(),
+        *ItemRoutes(backend.library, Pictures(settings, backend.library, backend.workers)).routes(),
         *HealthRoutes(backend, settings).routes(),
     ]
 

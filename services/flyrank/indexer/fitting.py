@@ -19,11 +19,11 @@ from flyrank.core.models import towers
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
-from flyrank.indexer import storage
 from flyrank.indexer.decoder import Brief
 from flyrank.indexer.decoders import Decoders
 from flyrank.indexer.reading import View
 from flyrank.indexer.survey import Request, survey
+from flyrank.indexer.writing import storage
 from flyrank_protocol.errors import BadInput
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from flyrank.core import files
 from flyrank.core.collection.catalogue import beneath
 from flyrank.core.collection.schema import UNDER, as_folder, split, under
-from flyrank.indexer.ledger import Ledger
+from flyrank.indexer.ledger import TO_ANOTHER_PATH, Ledger
 from flyrank.indexer.rules import literal
-from flyrank.indexer.writer import Writer
+from flyrank.indexer.writing.writer import Writer
 from flyrank_protocol.errors import BadInput
 
 _MOST_DEAD = 0.01  # of the rows; for fewer, copying all the others is not worth the space
@@ -56,6 +56,7 @@ def _drop(writer: Writer, path: bytes) -> Forgotten | None:
         f"offline WHERE {_THERE.format('path')}",
     ]
     changes = sum(run(f"DELETE FROM {entry}", place).rowcount for entry in entries)
+    run(f"{TO_ANOTHER_PATH} WHERE {_THERE.format('path')}", place)
     Ledger(writer.catalogue).recount_offline()
     _remove_imported(writer, as_folder(path))
     items = _erase_removed(writer, place)
@@ -82,9 +83,12 @@ def _erase_removed(writer: Writer, place: dict[str, bytes]) -> int:
     for thumbnail in writer.layout.thumbnails.glob("*/*.jpg") if items else ():
         if thumbnail.stem.isdecimal() and int(thumbnail.stem) in items:
             thumbnail.unlink(missing_ok=True)
+    if items:
+        writer.layout.sketches.unlink(missing_ok=True)
     keys = f"SELECT key FROM items WHERE id IN ({chosen})"
     for table in ("annotations", "videos"):
         run(f"DELETE FROM {table} WHERE key IN ({keys})", place)
     run(f"DELETE FROM items WHERE id IN ({chosen})", place)
+    run("DELETE FROM bases WHERE id NOT IN (SELECT DISTINCT base FROM items WHERE base NOTNULL)")
     run(f"UPDATE removed SET last_path = NULL WHERE {last_there}", place)
     return len(items)

@@ -7,9 +7,12 @@ from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.schema import split
 from flyrank.indexer.folders import TRY_AGAIN, Stamp, mark
 from flyrank.indexer.survey import Survey
-from flyrank.indexer.writer import NewItem
+from flyrank.indexer.writing.writer import NewItem
 
 _AT = "folder = ? AND name = ?"
+# For annotations whose path no longer has their content: any other that does, or else none.
+TO_ANOTHER_PATH = """UPDATE annotations SET path =
+    (SELECT CAST(folder || name AS BLOB) FROM files WHERE key = annotations.key LIMIT 1)"""
 
 
 class Ledger:
@@ -103,7 +106,7 @@ class Ledger:
 
     def drop(self, paths: Sequence[bytes]) -> None:
         self._many(f"DELETE FROM files WHERE {_AT}", map(split, paths))
-        self._many("UPDATE annotations SET path = NULL WHERE path = ?", ([p] for p in paths))
+        self._many(f"{TO_ANOTHER_PATH} WHERE path = ?", ([p] for p in paths))
 
     def _follow_move(self, path: bytes, stamp: Stamp) -> bool:
         """Moving a folder leaves its files as they were, so terabytes need not be read again."""
@@ -125,6 +128,6 @@ class Ledger:
     def _place_annotation(self, path: bytes, key: bytes) -> None:
         """It belongs to the content, and notes one of its paths, for the case of an edit."""
         own = self._one("SELECT path FROM annotations WHERE key = ?", [key]).fetchone()
-        self._one("UPDATE annotations SET path = NULL WHERE path = ? AND key != ?", [path, key])
+        self._one(f"{TO_ANOTHER_PATH} WHERE path = ? AND key != ?", [path, key])
         if own and (own[0] is None or own[0] in self.to_read):
             self._one("UPDATE annotations SET path = ? WHERE key = ?", [path, key])

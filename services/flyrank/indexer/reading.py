@@ -19,8 +19,6 @@ from flyrank_protocol.errors import Unusable
 class Decoding(Struct, tag=True):
     """The file was read through, so whatever goes wrong from here on is its content's fault."""
 
-    key: bytes
-
 
 class View(Struct, tag=True):
     """A photo, which ends its file's news, or a moment."""
@@ -91,7 +89,7 @@ class Reader:
         if self._is_whole(key):
             yield Done(key)
             return
-        yield Decoding(key)
+        yield Decoding()
         if is_video:
             yield from self._moments(file, key)
             yield Done(key)

@@ -11,12 +11,12 @@ from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.core.runtime.worker import Send, Service
-from flyrank.indexer import storage
 from flyrank.indexer.embedder import LocalEmbedder
-from flyrank.indexer.indexing import Intake
+from flyrank.indexer.intake import Intake
 from flyrank.indexer.survey import Request, Survey, survey
 from flyrank.indexer.watching import Watcher
-from flyrank.indexer.writer import open_writer
+from flyrank.indexer.writing import storage
+from flyrank.indexer.writing.writer import open_writer
 from flyrank_protocol.api import Indexing
 from flyrank_protocol.errors import FlyrankError
 from flyrank_protocol.messages import GiveWay, IndexingProgress, Job, Message

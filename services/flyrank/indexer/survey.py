@@ -81,6 +81,12 @@ def _stored_rules(catalogue: Catalogue) -> list[Rule]:
     return [Rule(*row) for row in catalogue.database.execute("SELECT * FROM rules ORDER BY rowid")]
 
 
+def _not_in_force(given: list[Rule], stored: list[Rule]) -> list[Rule]:
+    """Later rules win, so one that is given again has to move behind the others."""
+    wanted = list({rule[:2]: rule for rule in reversed(given)}.values())[::-1]
+    return [] if stored[-len(wanted) :] == wanted else wanted
+
+
 def survey(catalogue: Catalogue, request: Request, *, everywhere: bool = False) -> Survey:
     """Of the request's folders, and with `everywhere` of the collection's others too."""
     return _Surveyor(catalogue, request, everywhere or not request.folders).run()
@@ -95,7 +101,7 @@ class _Surveyor:
         self._tops = tuple(_outermost([*request.folders, *(roots if everywhere else ())]))
         self._roots = sorted({*request.folders, *(r for r in roots if r.startswith(self._tops))})
         new_roots = [folder for folder in request.folders if not self._rules.reach(roots, folder)]
-        self._survey = Survey(commits, new_roots, [rule for rule in given if rule not in stored])
+        self._survey = Survey(commits, new_roots, _not_in_force(given, stored))
         waiting = self._query("SELECT DISTINCT needs FROM files WHERE reason IS NOT NULL")
         arrived = [name for (name,) in waiting if name and formats.is_installed(name)]
         self._again = {"retry": request.retry, "arrived": json.dumps(arrived)}

@@ -1,13 +1,12 @@
 """The best rows by one of the published codes."""
 
 import logging
-from typing import Any
 
 import numpy as np
 
 from flyrank.core.arrays import Floats, Integers
 from flyrank.core.codes.published.coded import Coded
-from flyrank.core.codes.search import search_exactly
+from flyrank.core.codes.search import Search, search_exactly
 from flyrank.core.collection.rows import Rows
 from flyrank.ranker.scope import Scope
 
@@ -39,11 +38,11 @@ class Published:
         self.rescore = choice.rescore
         self._fewest = max(_SHORTLIST, int(_BINARY_SHARE * codes.rows) * choice.is_binary)
 
-    def search(self, scope: Scope, question: Any) -> tuple[Integers, Floats]:
-        (vectors, kept), (weights, excluded, limit, _, least) = scope.rows, question
+    def search(self, scope: Scope, search: Search) -> tuple[Integers, Floats]:
+        (vectors, kept), (weights, excluded, limit, least, *_) = scope.rows, search
         count = max(self._fewest, _SHORTLIST_A_RESULT * limit) if self.rescore else limit
         if not (self.coded and limit) or (self.rescore and count >= scope.count):
-            return search_exactly(scope.rows, question)  # type: ignore[no-any-return]
+            return search_exactly(scope.rows, search)  # type: ignore[no-any-return]
         wanted = kept.copy() if len(kept) else np.ones(len(vectors), np.bool_)
         wanted[excluded] = False
         with_codes = wanted[: len(self.coded.codes)]
@@ -53,7 +52,7 @@ class Published:
         # What is still wanted after this is scored exactly, as are rows that have no code yet.
         with_codes[:] = False
         with_codes[rows] = self.rescore
-        exact: tuple[Integers, Floats] = search_exactly((vectors, wanted), question)
+        exact: tuple[Integers, Floats] = search_exactly((vectors, wanted), search)
         if self.rescore:
             return exact
         rows, scores = np.r_[rows, exact[0]], np.r_[estimates, exact[1]].astype(np.float32)

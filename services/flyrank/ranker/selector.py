@@ -14,7 +14,7 @@ from flyrank.core.codes import stored
 from flyrank.core.codes.codec import BLOCK_BYTES
 from flyrank.core.codes.estimates import project
 from flyrank.core.codes.rescore import exact_scores
-from flyrank.core.codes.search import search_blocks, search_cells, search_exactly
+from flyrank.core.codes.search import Search, search_blocks, search_cells, search_exactly
 from flyrank.core.codes.shortlist import make_room
 from flyrank.core.collection.choice import PUBLISHED
 from flyrank.core.collection.rows import Rows
@@ -91,13 +91,8 @@ class Selector:
     def select(self, questions: Sequence[Question]) -> list[Answer]:
         """One question has all cores to itself. Several have one each, unless rows are few."""
         in_turn = len(questions) == 1 or not self._stored
-        reading = self._cores if in_turn else 1, self._on_disk
         each: Callable[..., Iterator[Answer]] = map if in_turn else self._threads.map
-        # Copies, so that the kernels meet one type of array and are compiled once.
-        asked = [
-            (np.array(weights, np.float32), np.sort(excluded), limit, reading, float(least))
-            for weights, excluded, limit, _, least in questions
-        ]
+        asked = [self._as_search(one, self._cores if in_turn else 1) for one in questions]
         scopes = [self.scope(question.within) for question in questions]
         if self.published:
             return [
@@ -105,7 +100,7 @@ class Selector:
             ]
         if not (self._gpu and self._stored):
             return list(each(self._search, scopes, asked))
-        queries = [project(question[0], *self._codec) for question in asked]
+        queries = [project(search.weights, *self._codec) for search in asked]
         found = self._gpu.best_blocks(queries, GPU_DEPTH, GPU_BLOCKS)
         return list(each(self._search_blocks, scopes, asked, queries, found))
 
@@ -124,13 +119,20 @@ class Selector:
         if not self._stored:
             self._stored = stored.blank(self.rows.manifest.dimension)
             self._take_codes(self._stored)
-        asked = question.weights, question.excluded, 0, (self._cores, self._on_disk), question.least
+        asked = self._as_search(question, self._cores)
         vectors, kept = (scope := self.scope(None)).rows
         search_exactly((vectors[:0], kept), asked)
         self._search(scope, asked)
         self.sample(question, 1)
         self.select([question._replace(limit=1 if self.published else 0)] * self._cores)
         self.follow(self.rows)
+
+    def _as_search(self, question: Question, threads: int) -> Search:
+        """Copies, so that the kernels meet one type of array and are compiled once."""
+        weights, excluded = np.array(question.weights, np.float32), np.sort(question.excluded)
+        return Search(
+            weights, excluded, question.limit, float(question.least), threads, self._on_disk
+        )
 
     def _take_codes(self, taken: stored.Stored) -> None:
         codes, codec, grouping, blocks = taken
@@ -139,19 +141,19 @@ class Selector:
         if self._gpu:
             self._gpu.load(taken)
 
-    def _search(self, scope: Scope, question: Any) -> Answer:
+    def _search(self, scope: Scope, search: Search) -> Answer:
         coded = self._stored.codes.rows / self.shard.count if self._stored else np.inf
         fewest = min(_FEWEST_KEPT * coded, _MOST_READ if self._on_disk and self._stored else np.inf)
-        if question[2] > _MOST_WANTED * min(scope.count, coded) or scope.count < fewest:
-            return Answer(*search_exactly(scope.rows, question))
+        if search.limit > _MOST_WANTED * min(scope.count, coded) or scope.count < fewest:
+            return Answer(*search_exactly(scope.rows, search))
         with self._room() as room:
-            return Answer(*search_cells(scope.rows, question, self._codes, self._codec, room))
+            return Answer(*search_cells(scope.rows, search, self._codes, self._codec, room))
 
-    def _search_blocks(self, scope: Scope, question: Any, query: Any, found: Any) -> Answer:
+    def _search_blocks(self, scope: Scope, search: Search, query: Any, found: Any) -> Answer:
         with self._room() as room:
             given = *found, GPU_DEPTH
-            answer, enough = search_blocks(scope.rows, question, self._codes, query, given, room)
-        return Answer(*answer) if enough else self._search(scope, question)
+            answer, enough = search_blocks(scope.rows, search, self._codes, query, given, room)
+        return Answer(*answer) if enough else self._search(scope, search)
 
     @contextmanager
     def _room(self) -> Iterator[Floats]:

@@ -1,10 +1,11 @@
 """Whole searches, each in one call: Python between their steps would cost as much as they do."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
+from flyrank.core.arrays import Floats, Integers
 from flyrank.core.codes import winners
 from flyrank.core.codes.estimates import project
 from flyrank.core.codes.probe import probe
@@ -14,9 +15,18 @@ from flyrank.core.codes.shortlist import Task, make_pool, offer_rows, raise_bar,
 _FEWEST_WINNERS = 100  # a handful of winners says too little about what may be missing
 
 
+class Search(NamedTuple):
+    weights: Floats
+    excluded: Integers  # rows, rising
+    limit: int
+    least: float
+    threads: int
+    on_disk: bool
+
+
 @njit(nogil=True)
-def _start(rows: Any, question: Any, first_exact: int) -> Any:
-    (vectors, kept), (weights, excluded, limit, (threads, on_disk), least) = rows, question
+def _start(rows: Any, search: Search, first_exact: int) -> Any:
+    (vectors, kept), (weights, excluded, limit, least, threads, on_disk) = rows, search
     heap = winners.empty(max(min(limit, len(vectors)), _FEWEST_WINNERS), least)
     task = Task(vectors, kept, excluded, weights, heap, threads, on_disk)
     offer_rows(task, first_exact)
@@ -24,23 +34,23 @@ def _start(rows: Any, question: Any, first_exact: int) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def search_exactly(rows: Any, question: Any) -> Any:
-    return winners.best_first(_start(rows, question, np.int64(0)).heap, question[2])
+def search_exactly(rows: Any, search: Search) -> Any:
+    return winners.best_first(_start(rows, search, np.int64(0)).heap, search.limit)
 
 
 @njit(cache=True, nogil=True)
-def search_cells(rows: Any, question: Any, codes: Any, codec: Any, room: Any) -> Any:
+def search_cells(rows: Any, search: Search, codes: Any, codec: Any, room: Any) -> Any:
     blocks, coded, starts, radii = codes
-    task = _start(rows, question, coded)
+    task = _start(rows, search, coded)
     probe(task, make_pool(blocks, room), starts, radii, project(task.weights, *codec))
-    return winners.best_first(task.heap, question[2])
+    return winners.best_first(task.heap, search.limit)
 
 
 @njit(cache=True, nogil=True)
-def search_blocks(rows: Any, question: Any, codes: Any, query: Any, found: Any, room: Any) -> Any:
+def search_blocks(rows: Any, search: Search, codes: Any, query: Any, found: Any, room: Any) -> Any:
     """Among blocks that a GPU found. Also returns whether they were enough."""
     (blocks, coded, _, _), (best, reaches, depth) = codes, found
-    task, pool = _start(rows, question, coded), make_pool(blocks, room)
+    task, pool = _start(rows, search, coded), make_pool(blocks, room)
     tables, mixed = make_tables(query.components), np.full(len(best), winners.NO_CELL)
     done: Any = np.int64(0)
     while True:
@@ -55,4 +65,4 @@ def search_blocks(rows: Any, question: Any, codes: Any, query: Any, found: Any, 
         done = end
     deep_enough = settle(task, pool, done) <= depth
     many_enough = len(best) == len(blocks) or reaches[-1] < winners.score_of(task.heap[0])
-    return winners.best_first(task.heap, question[2]), deep_enough and many_enough
+    return winners.best_first(task.heap, search.limit), deep_enough and many_enough

@@ -58,6 +58,9 @@ class Original(NamedTuple):
     stamp: tuple[int, int] | None = None  # its size and modification time when it was read
     within: bytes = b"/"  # no link may lead out of this
 
+    def is_unchanged(self, status: os.stat_result) -> bool:
+        return self.stamp in (None, (status.st_size, status.st_mtime_ns))
+
 
 class Skipped(NamedTuple):
     path: bytes
@@ -215,7 +218,7 @@ class Catalogue:
             columns=self.columns(),
             model=manifest.model.id if manifest.model else None,
             dimension=manifest.dimension,
-            reads_text=bool(manifest.model and manifest.model.text_length),
+            reads_text=manifest.reads_text,
             codes=manifest.codes.kind if manifest.codes else "exact",
             row_bytes=manifest.codes.row_bytes if manifest.codes else 2 * manifest.dimension,
         )
@@ -262,6 +265,6 @@ def beneath(base: bytes, name: bytes) -> bytes:
     return os.path.normpath(os.path.join(base, name.replace(b"\\", b"/")))
 
 
-def widened(cell: api.Cell, column_type: api.ColumnType) -> api.Cell:
+def widened(cell: Any, column_type: api.ColumnType) -> api.Cell:
     """A column's type may have grown since the cell was stored."""
     return str(cell) if column_type == "text" else float(cell) if column_type == "number" else cell

@@ -8,6 +8,7 @@ from flyrank_protocol.errors import BadInput
 
 MAX_CODED_DIMENSION = 8192  # fitting takes its square in memory, and its cube in time
 FEWEST_LEARNT_FROM = 256  # rows, for published codes: a sub-quantiser has that many centres
+MOST_LABELLED = 4000  # points for a supervised hash function, which weighs every pair
 _USUAL_BITS = 128
 
 Kind = Literal[
@@ -55,6 +56,11 @@ class Choice(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_binary(self) -> bool:
         return self.kind in PUBLISHED and bool(self.method.module)
+
+    @property
+    def sample_rows(self) -> int:
+        """The most that published codes are fitted to."""
+        return 8_000 if self.is_binary else 40_000
 
 
 def completed(given: Choice, count: int, dimension: int) -> Choice:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Integers, Mask
-from flyrank.core.collection.catalogue import DATE, Catalogue, widened
+from flyrank.core.collection.catalogue import DATE, Catalogue
 from flyrank.core.collection.schema import STILL, UNDER, as_folder, under
-from flyrank_protocol.api import Cell, ColumnType
+from flyrank_protocol.api import Cell
 
 _ITEMS_AT_ONCE = 4096
 _DIGITS = [place for place, letter in enumerate("1978-05-23T12:00:00") if letter.isdigit()]
@@ -21,7 +21,7 @@ _MOST_SUBFOLDERS = 500
 
 
 class Column(NamedTuple):
-    cells: list[Cell | None]  # few come twice
+    cells: list[Cell | None]  # as they were stored, before any widening; few come twice
     places: NDArray[np.int32]  # of each item's cell among them
 
 
@@ -33,22 +33,23 @@ def as_number(date: str, filler: str) -> int:
 def dates(catalogue: Catalogue, items: range) -> Integers:
     """Filled with zeros, and 0 for none."""
     found = np.zeros(len(items), np.int64)
-    for places, text in _described(catalogue, items, f"coalesce({DATE}, '')"):
+    for places, text in _described(catalogue, items, f"coalesce({DATE}, '')", "LEFT JOIN"):
         letters = np.array(text.encode().split(b","), "S19").view(np.uint8).reshape(-1, 19)
         found[places] = (letters[:, _DIGITS] & 15) @ 10 ** np.arange(len(_DIGITS))[::-1]
     return found
 
 
-def column(catalogue: Catalogue, items: range, name: str, kind: ColumnType) -> Column:
+def column(catalogue: Catalogue, items: range, name: str) -> Column:
     query = "SELECT CAST(id AS TEXT) FROM columns WHERE name = ?"
     (number,) = catalogue.database.execute(query, [name]).fetchone()
-    row: Any = msgspec.defstruct("Row", [("cell", Any, None)], rename={"cell": number}, gc=False)
-    seen: dict[Cell | None, int] = {None: 0}
-    found = np.zeros(len(items), np.int32)
-    for places, text in _described(catalogue, items, "coalesce(cells, '{}')"):
+    # Told apart as JSON, because Python takes 1, 1.0 and True for one key.
+    field = "cell", msgspec.Raw, msgspec.Raw(b"null")
+    row: Any = msgspec.defstruct("Row", [field], rename={"cell": number}, gc=False)
+    seen, found = {b"null": 0}, np.zeros(len(items), np.int32)
+    for places, text in _described(catalogue, items, "cells", "CROSS JOIN"):
         rows = msgspec.json.decode(f"[{text}]", type=list[row])
-        found[places] = [seen.setdefault(each.cell, len(seen)) for each in rows]
-    return Column([None if cell is None else widened(cell, kind) for cell in seen], found)
+        found[places] = [seen.setdefault(bytes(each.cell), len(seen)) for each in rows]
+    return Column(msgspec.json.decode(b"[%s]" % b",".join(seen)), found)
 
 
 def joined(parts: Sequence[Column]) -> Column:
@@ -104,10 +105,12 @@ def subfolders(catalogue: Catalogue, folder: bytes) -> list[bytes]:
     return found
 
 
-def _described(catalogue: Catalogue, items: range, wanted: str) -> Iterator[tuple[Integers, str]]:
+def _described(
+    catalogue: Catalogue, items: range, wanted: str, join: str
+) -> Iterator[tuple[Integers, str]]:
     """Some places in the range at a time, with what is wanted of those items between commas."""
     query = f"""SELECT group_concat(id), group_concat({wanted})
-                FROM items LEFT JOIN annotations USING (key) WHERE id >= ? AND id < ?"""
+                FROM items {join} annotations USING (key) WHERE id >= ? AND id < ?"""
     for start in items[::_ITEMS_AT_ONCE]:
         stop = min(start + _ITEMS_AT_ONCE, items.stop)
         ids, text = catalogue.database.execute(query, [start, stop]).fetchone()

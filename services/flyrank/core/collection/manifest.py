@@ -36,6 +36,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     choice: Choice = Choice()
     codes: Codes | None = None
 
+    @property
+    def reads_text(self) -> bool:
+        return bool(self.model and self.model.text_length)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -77,6 +81,10 @@ class Layout:
     @property
     def web_cache(self) -> Path:
         return self.derived / "web"
+
+    @property
+    def sketches(self) -> Path:
+        return self.derived / "sketches.npz"
 
     def thumbnail(self, item: int) -> Path:
         return self.thumbnails / str(item // 1000) / f"{item}.jpg"

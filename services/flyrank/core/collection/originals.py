@@ -20,14 +20,15 @@ class File(NamedTuple):
 def best_copy(originals: list[Original]) -> File | None:
     """One that was not edited since it was indexed, if there is any."""
     edited = None
-    for path, stamp, within in originals:
+    for original in originals:
+        path, stamp, within = original
         if not (os.path.isfile(path) and os.path.realpath(path).startswith(within)):
             continue
         with suppress(OSError), open(path, "rb") as file:
             found, status = formats.identify(file.read(formats.HEAD_BYTES)), os.fstat(file.fileno())
             if found or stamp:  # an import's name opens nothing but media
                 media_type = found.media_type if found else "application/octet-stream"
-                if stamp in (None, (status.st_size, status.st_mtime_ns)):
+                if original.is_unchanged(status):
                     return File(path, media_type, as_indexed=True)
                 edited = edited or File(path, media_type, as_indexed=False)
     return edited

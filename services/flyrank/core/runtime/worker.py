@@ -123,7 +123,7 @@ def _receive(bus: Bus, service: Service[Any], queue: Turns, instance: str) -> No
             if isinstance(message, service.accepts):
                 if message.instance in (None, instance):
                     queue.add(message)
-            elif isinstance(message, Cancel):
+                continue
+            if isinstance(message, Cancel):
                 queue.drop(message.job, message.query)
-            else:
-                service.notice(message)
+            service.notice(message)

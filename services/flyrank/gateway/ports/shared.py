@@ -77,8 +77,10 @@ class Account:
             self.error = FlyrankError("The server met a bug, which its log describes.")
         if self.error or error:
             status = self.error.status if self.error else GONE
-        else:
-            status = self.route.status if self.route else 200
+        elif self.route:
+            status = self.route.status
             metrics.REQUEST_SECONDS.labels(name).observe(time.perf_counter() - self._started)
+        else:  # a connection that ended well, whose requests have their own accounts
+            return False
         metrics.REQUESTS.labels(self._port, name, status).inc()
         return isinstance(error, Exception)

@@ -10,7 +10,8 @@ import msgspec
 
 from flyrank.core import web
 from flyrank.core.runtime.settings import Settings
-from flyrank.gateway.permits import Host, Later, once_more_if_asked
+from flyrank.core.web import Later
+from flyrank.gateway.dispatch.permits import Host, once_more_if_asked
 from flyrank_protocol.api import Credit
 from flyrank_protocol.errors import Unusable
 

@@ -5,10 +5,10 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from flyrank.gateway import exports
-from flyrank.gateway.answer import View
-from flyrank.gateway.library import Library
-from flyrank.gateway.queries import Queries
+from flyrank.gateway.answers import exports
+from flyrank.gateway.answers.answer import View
+from flyrank.gateway.items.library import Library
+from flyrank.gateway.queries.registry import Queries
 from flyrank.gateway.routes.table import Attachment, Parameters, Route
 from flyrank_protocol import api
 

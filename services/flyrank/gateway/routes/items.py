@@ -3,7 +3,8 @@
 from flyrank.core import files
 from flyrank.core.collection import facets
 from flyrank.core.collection.schema import as_folder, as_path
-from flyrank.gateway.library import Library
+from flyrank.gateway.items.library import Library
+from flyrank.gateway.items.pictures import Pictures
 from flyrank.gateway.routes.table import Media, OnDisk, Parameters, Route
 from flyrank_protocol import api
 
@@ -15,8 +16,8 @@ class Under(Parameters):
 
 
 class ItemRoutes:
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, library: Library, pictures: Pictures) -> None:
+        self._library, self._pictures = library, pictures
 
     def routes(self) -> list[Route]:
         item = "GET /v1/items/{item}"
@@ -37,15 +38,15 @@ class ItemRoutes:
 
     async def thumbnail(self, item: int) -> Media:
         """A small, upright JPEG of an item."""
-        return Media(await self._library.thumbnail(item), "image/jpeg")
+        return Media(await self._pictures.thumbnail(item), "image/jpeg")
 
     async def preview(self, item: int) -> Media:
         """A large, upright JPEG of an item, whatever its format."""
-        return Media(await self._library.preview(item), "image/jpeg")
+        return Media(await self._pictures.preview(item), "image/jpeg")
 
     async def clip(self, item: int) -> Media:
         """Some seconds from a moment on as H.264, whole or by ranges."""
-        return Media(await self._library.clip(item), "video/mp4")
+        return Media(await self._pictures.clip(item), "video/mp4")
 
     async def file(self, item: int) -> OnDisk:
         """An item's original file, whole or by ranges."""

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from flyrank.core.concepts.store import Store
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.keeping import kept_fields
-from flyrank.gateway.queries import Queries
+from flyrank.gateway.queries.keeping import kept_fields
+from flyrank.gateway.queries.registry import Queries
 from flyrank.gateway.routes.table import Events, Media, Route
 from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound

@@ -8,7 +8,7 @@ from flyrank.core.collection.schema import as_folder
 from flyrank.core.sheets.paths import match, mismatch
 from flyrank.core.sheets.sheet import Row, Sheet
 from flyrank.indexer.exchange import annotations
-from flyrank.indexer.writer import Writer
+from flyrank.indexer.writing.writer import Writer
 from flyrank_protocol.errors import BadInput
 
 

@@ -6,7 +6,7 @@ from itertools import repeat
 import msgspec
 
 from flyrank.core.sheets.cells import Column
-from flyrank.indexer.writer import Writer
+from flyrank.indexer.writing.writer import Writer
 from flyrank_protocol.api import Cell
 from flyrank_protocol.errors import BadInput
 

@@ -11,7 +11,7 @@ from flyrank.core.collection.schema import NAMED, STILL
 from flyrank.core.sheets import dates
 from flyrank.core.sheets.cells import Column
 from flyrank.indexer.exchange.sources import Chunk, Shard, Wanted
-from flyrank.indexer.writer import NewItem
+from flyrank.indexer.writing.writer import NewItem
 from flyrank_protocol.errors import BadInput
 
 _NAME_COLUMNS = "path", "image_path", "file", "filename", "file_name", "name", "key", "id", "url"

@@ -14,12 +14,13 @@ from flyrank.core.arrays import Halves, unit, widened
 from flyrank.core.collection.catalogue import beneath
 from flyrank.core.collection.rows import Rows
 from flyrank.core.collection.schema import NAMED
+from flyrank.core.sheets.cells import Column
 from flyrank.core.sheets.text import read_lines
 from flyrank.indexer.exchange import annotations
 from flyrank.indexer.exchange.describing import Describer
 from flyrank.indexer.exchange.sources import Chunk, Shard, Wanted, find_shards
 from flyrank.indexer.folders import locate
-from flyrank.indexer.writer import Identity, NewItem, Writer
+from flyrank.indexer.writing.writer import Identity, NewItem, Writer
 from flyrank_protocol.errors import BadInput
 
 MAX_DIMENSION = 8192
@@ -66,10 +67,7 @@ class Import:
                 new = _new_rows(known, before, items, vectors, chunk.start, shard.path)
                 _rebase(writer, [item for item in items if item.base and item.identity in known])
                 writer.add_items([items[row] for row in new], vectors[new])
-                keys = [item.key for item in items]
-                annotations.store(
-                    writer, keys, describer.columns(chunk), describer.own_dates(chunk)
-                )
+                _annotate(writer, items, describer.columns(chunk), describer.own_dates(chunk), new)
                 report(done := done + len(vectors))
         deque(given or (), maxlen=0)
         writer.commit()
@@ -141,6 +139,19 @@ def _unit_rows(chunk: Chunk, path: Path) -> Halves:
     halves = vectors.astype(np.float16)
     halves[as_is] = raw[as_is]
     return halves
+
+
+def _annotate(
+    writer: Writer,
+    items: list[NewItem],
+    columns: list[Column],
+    dates: list[str | None] | None,
+    new: list[int],
+) -> None:
+    """Only the new rows, since the others' cells may have been edited."""
+    columns = [each._replace(cells=[each.cells[row] for row in new]) for each in columns]
+    dates = dates and [dates[row] for row in new]
+    annotations.store(writer, [items[row].key for row in new], columns, dates)
 
 
 def _rebase(writer: Writer, items: list[NewItem]) -> None:

@@ -22,10 +22,9 @@ def fit(
     *,
     circulant: bool,
     start: Hash | None = None,
-    cost: float = COST,
     steps: int = 60,
 ) -> Hash:
-    """Minimises |W|²/2 + cost * hinge loss. A code of 0 says nothing about that bit."""
+    """Minimises |W|²/2 + COST * hinge loss. A code of 0 says nothing about that bit."""
     bits, dimension = codes.shape[1], points.shape[1]
     shape = (dimension,) if circulant else (bits, dimension)
     repeats = bits if circulant else 1  # how often each weight stands in W
@@ -42,14 +41,14 @@ def fit(
         short = (np.abs(codes) - codes * function.project(points)).clip(min=0)
         slopes = (short / _CORNER).clip(max=1)
         loss = (slopes * (short - _CORNER / 2 * slopes)).sum(dtype=float)
-        pulls = -np.float32(cost) * slopes * codes
+        pulls = -np.float32(COST) * slopes * codes
         if circulant:
             gathered = fft.irfft((fft.rfft(pulls, dimension) * conjugates).sum(axis=0), dimension)
         else:
             gathered = (pulls.T @ points).reshape(-1)
         weights = values[:-bits]
         gradient = np.r_[repeats * weights + gathered, bias_unit * pulls.sum(axis=0)]
-        return repeats * weights @ weights / 2 + cost * loss, gradient
+        return repeats * weights @ weights / 2 + COST * loss, gradient
 
     first = np.zeros(np.prod(shape) + bits)
     if start and start.weights.shape == shape:

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from flyrank.core.concepts.records import Label
 from flyrank.gateway import metrics
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.examples import Source, Sources
-from flyrank.gateway.lessons import Marks, Ready, make_lesson
-from flyrank.gateway.permits import once_more_if_asked
+from flyrank.gateway.dispatch.permits import once_more_if_asked
+from flyrank.gateway.queries.examples import Source, Sources
+from flyrank.gateway.queries.lessons import Marks, Ready, make_lesson
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
 from flyrank_protocol.messages import Embedded, EmbedText, Train
@@ -151,6 +151,11 @@ class Inputs:
                     crops=done.crops,
                 )
         return labels
+
+    def size(self) -> int:
+        """The bytes of what has been made of its pictures."""
+        made = filter(None, map(self._embedded, self._pictures))
+        return sum(len(each.jpeg or b"") + len(each.vector) + len(each.crops) for each in made)
 
     def used_from_web(self) -> Sources:
         return {k: s for k, s in self._sources().items() if k in self.found and self._embedded(k)}

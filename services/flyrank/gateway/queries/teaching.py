@@ -1,6 +1,6 @@
 """What a query has been told, and how a change is checked and stored before it counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct
@@ -8,18 +8,18 @@ from msgspec.structs import asdict, replace
 
 from flyrank.core.concepts.records import Concept
 from flyrank.core.concepts.store import Store
-from flyrank.gateway import restoring
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.examples import NO_MODEL, NO_TEXT, Sources
-from flyrank.gateway.filters import Scope
-from flyrank.gateway.inputs import Inputs
-from flyrank.gateway.keeping import Keeper
+from flyrank.gateway.items.filters import Scope
+from flyrank.gateway.queries import restoring
+from flyrank.gateway.queries.examples import NO_MODEL, NO_TEXT, SIDES, Sources
+from flyrank.gateway.queries.inputs import Inputs
+from flyrank.gateway.queries.keeping import Keeper
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput
+from flyrank_protocol.limits import MAX_TERMS
 
 _EMPTY = "The query is empty: give it a text or a positive example."
 _NO_UNWANTED = "This collection's model reads no text, so it takes no unwanted words."
-_EXAMPLES = "positives", "negatives", "tick", "cross", "clear"
 _UNDOABLE = 100
 _EXAMPLE_BYTES = 4096  # its objects, and its part of a job
 
@@ -28,7 +28,7 @@ class Told(NamedTuple):
     query: api.Query  # without its examples
     sources: Sources
     scope: Scope | None = None
-    notes: tuple[str, ...] = ()
+    notes: Mapping[str, str] = {}  # by the field of a concept that is left out, until it is set
 
 
 class Teaching:
@@ -58,11 +58,12 @@ class Teaching:
     async def change(self, change: api.QueryChange, *, may_be_empty: bool) -> None:
         """One that is refused, or cannot be stored, changes nothing."""
         before = self.told
-        fields = {n: v for n, v in asdict(change).items() if v is not UNSET and n not in _EXAMPLES}
+        fields = {n: v for n, v in asdict(change).items() if v is not UNSET and n not in SIDES}
         query = self._checked(replace(before.query, **fields))
         had = self._removed | self._inputs.found
         sources = await self._backend.examples.changed(before.sources, change, had)
-        told = Told(query, sources, before.scope, before.notes * (query.filter is None))
+        notes = {name: note for name, note in before.notes.items() if not getattr(query, name)}
+        told = Told(query, sources, before.scope, notes)
         if not may_be_empty:
             self.check_not_empty(told)
         if query.web and not query.text:
@@ -114,7 +115,12 @@ class Teaching:
         """About the bytes that its examples take, those kept for undoing included."""
         labels = [each.label for each in (*self.told.sources.values(), *self._removed.values())]
         given = sum(len(e.picture or b"") + len(e.vector or b"") + len(e.crops) for e in labels)
-        return given + _EXAMPLE_BYTES * len(labels) + len(self.told.query.text or "")
+        return (
+            given
+            + self._inputs.size()
+            + _EXAMPLE_BYTES * len(labels)
+            + len(self.told.query.text or "")
+        )
 
     def is_behind(self) -> bool:
         return bool(self.told.scope and self.told.scope.is_due(self._library.latest()))
@@ -134,20 +140,20 @@ class Teaching:
         return bool(found)
 
     async def _reopen(self, concept: Concept) -> None:
-        fields, notes, scope = concept.query, [], None
+        fields, notes, scope = concept.query, {}, None
         try:
             scope = await self._scope(fields.filter)
         except BadInput as error:
-            notes.append(f"The concept's filter is left out. {error}")
+            notes["filter"] = f"The concept's filter is left out. {error}"
             fields = replace(fields, filter=None)
         if self._library.latest().manifest.model is None and (fields.text or fields.unwanted):
-            notes.append(f"The concept's words are left out. {NO_MODEL}")
+            notes["text"] = f"The concept's words are left out. {NO_MODEL}"
             fields = replace(fields, text=None, unwanted=[], web=False)
         if fields.unwanted and not self._library.reads_text():
-            notes.append(f"The concept's unwanted words are left out. {_NO_UNWANTED}")
+            notes["unwanted"] = f"The concept's unwanted words are left out. {_NO_UNWANTED}"
             fields = replace(fields, unwanted=[])
         sources = await restoring.restore(concept.labels, self._backend.examples, self._library)
-        self.told = Told(replace(self.told.query, **asdict(fields)), sources, scope, tuple(notes))
+        self.told = Told(replace(self.told.query, **asdict(fields)), sources, scope, notes)
         left_out = _given(concept.query).keys() - _given(fields).keys()
         self.keeper = Keeper(self._backend.concepts, replace(concept, query=fields), left_out)
         self.asked = set(filter(None, (self._library.catalogue.item_at(*e) for e in concept.asked)))
@@ -155,6 +161,11 @@ class Teaching:
     def _checked(self, query: api.Query) -> api.Query:
         unwanted = list(dict.fromkeys(filter(None, map(str.strip, query.unwanted))))
         query = replace(query, text=(query.text or "").strip() or None, unwanted=unwanted)
+        if max(len(unwanted), len(query.filter.where if query.filter else ())) > MAX_TERMS:
+            raise BadInput(
+                f"With its concept's own, a query takes up to {MAX_TERMS} unwanted words, "
+                "and as many conditions."
+            )
         if (query.text or unwanted) and self._library.latest().manifest.model is None:
             raise BadInput(NO_MODEL)
         if unwanted and not self._library.reads_text():

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from flyrank.core import files, web
 from flyrank.core.arrays import unit
 from flyrank.core.concepts.records import Identity, Label
-from flyrank.gateway.library import Library
-from flyrank.gateway.permits import Host, Hosts
+from flyrank.gateway.dispatch.permits import Host, Hosts
+from flyrank.gateway.items.library import Library
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, NotFound
 from flyrank_protocol.limits import MAX_EXAMPLES
 from flyrank_protocol.messages import Decode, Download, Frame
 
+SIDES = {"positives": True, "negatives": False, "tick": True, "cross": False, "clear": None}
 NO_MODEL = (
     "This collection's vectors were imported without --model, "
     "so it takes items and vectors, but no text or images."
@@ -50,9 +51,8 @@ class Examples:
 
     async def changed(self, before: Sources, change: api.QueryChange, had: Sources) -> Sources:
         """`had` holds those that a key may name besides."""
-        sides = {"positives": True, "negatives": False, "tick": True, "cross": False, "clear": None}
-        given = {side: examples for side in sides if (examples := getattr(change, side)) != UNSET}
-        replaced = [sides[side] for side in ("positives", "negatives") if side in given]
+        given = {side: examples for side in SIDES if (examples := getattr(change, side)) != UNSET}
+        replaced = [SIDES[side] for side in ("positives", "negatives") if side in given]
         after = {key: each for key, each in before.items() if each.label.positive not in replaced}
         known = had | before
         items = {each.item: each for each in known.values() if each.item is not None}
@@ -62,7 +62,7 @@ class Examples:
         for side, examples in given.items():
             for place, example in enumerate(examples):
                 source = await self._source(example, f"{side}[{place}]", known, items)
-                key, positive = source.label.key, sides[side]
+                key, positive = source.label.key, SIDES[side]
                 if positive is None:
                     after.pop(key, None)
                     continue

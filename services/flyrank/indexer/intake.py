@@ -18,7 +18,7 @@ from flyrank.indexer.ledger import Ledger
 from flyrank.indexer.progress import Pace, Summary
 from flyrank.indexer.reading import Done, Skip, View
 from flyrank.indexer.survey import Survey
-from flyrank.indexer.writer import Identity, NewItem, Writer
+from flyrank.indexer.writing.writer import Identity, NewItem, Writer
 from flyrank_protocol.api import Indexing
 
 _COMMIT_SECONDS = 2.0

@@ -7,13 +7,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core.arrays import count_vectors, floats
+from flyrank.core.collection.schema import NAMED
 from flyrank.core.concepts.records import Label
-from flyrank.gateway.examples import Examples, Source, Sources
-from flyrank.gateway.library import UNNAMED, Library
+from flyrank.gateway.items.library import UNNAMED, Library
+from flyrank.gateway.queries.examples import Examples, Source, Sources
 from flyrank_protocol.errors import FlyrankError
 
 _SAME_VECTOR = 0.97  # one picture's cosine, from one device to another
-_BY_NAME = b"name:"
 
 
 async def restore(labels: Collection[Label], examples: Examples, library: Library) -> Sources:
@@ -57,11 +57,7 @@ def find_items(
         if (key := source.label.key) != label.key and (key in keys or key in taken):
             continue
         # Another collection's 0.jpg is another picture.
-        if (
-            content.startswith(_BY_NAME)
-            and _comparable(label, source)
-            and not _agrees(label, source)
-        ):
+        if content.startswith(NAMED) and _comparable(label, source) and not _agrees(label, source):
             continue
         keys.add(key)
         found[label.key] = source._replace(label=replace(source.label, positive=label.positive))

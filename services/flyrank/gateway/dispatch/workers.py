@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from flyrank.core.runtime import logs
-from flyrank.core.web import DOWNLOAD_SECONDS
+from flyrank.core.web import DOWNLOAD_SECONDS, Later
 from flyrank.gateway import metrics
-from flyrank.gateway.lanes import Lane
-from flyrank.gateway.permits import Host, Later, Permit
-from flyrank.gateway.roster import Roster
-from flyrank.gateway.shards import Parts
+from flyrank.gateway.dispatch.lanes import Lane
+from flyrank.gateway.dispatch.permits import Host, Permit
+from flyrank.gateway.dispatch.roster import Roster
+from flyrank.gateway.dispatch.shards import Parts
 from flyrank_protocol import messages
 from flyrank_protocol.errors import Unavailable, Unusable
 from flyrank_protocol.messages import (

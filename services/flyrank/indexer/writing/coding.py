@@ -31,7 +31,7 @@ _MOST_THREADS = 8  # each takes 60 MB
 def update_codes(rows: Rows, anew: Choice | None = None) -> Iterator[Codes | None]:
     """Write the codes that are missing. Older ones go once the block has published these."""
     if (kind := (anew or rows.manifest.choice).kind) in PUBLISHED:
-        from flyrank.indexer import recoding
+        from flyrank.indexer.writing import recoding
 
         codes = recoding.fit(rows, anew) if anew else recoding.up_to_date(rows)
     else:

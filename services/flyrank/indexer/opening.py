@@ -8,8 +8,8 @@ from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.models import source
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.settings import DEFAULT_MODEL, Settings
-from flyrank.indexer import storage
 from flyrank.indexer.survey import Request
+from flyrank.indexer.writing import storage
 from flyrank_protocol.errors import BadInput
 
 

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from flyrank.core.runtime.worker import end_on_bug
 from flyrank.gateway import metrics
-from flyrank.gateway.answer import Answer, View
+from flyrank.gateway.answers.answer import Answer, View
+from flyrank.gateway.answers.ranked import rank
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.inputs import Inputs, Progress
-from flyrank.gateway.ranked import rank
+from flyrank.gateway.queries.inputs import Inputs, Progress
+from flyrank.gateway.queries.teaching import Teaching
 from flyrank.gateway.room import Claim
-from flyrank.gateway.teaching import Teaching
 from flyrank_protocol import api
 from flyrank_protocol.errors import (
     FlyrankError,
@@ -191,11 +191,15 @@ class LiveQuery:
                     self.ranking = replace(self.ranking, error=api.Problem.of(error))
                     self._announce()
                     continue
+                if error.cause == "crash":  # or each new generation would have it kill again
+                    self._answer = None
                 if not (self.ranking and self.ranking.error):
                     metrics.FAILED_QUERIES.labels(error.code).inc()
                     self._log("failed", reason=error.code)
                 failed = self.inputs.progress()._replace(complete=True, error=error.bare())
                 self._publish(failed, [], None, milestones)
+            if self.inputs.has_pictures:
+                self._claim.hold(self.teaching.size())
             if self.inputs.has_pictures and self.teaching.keeper.concept:
                 async with self._changing:
                     with suppress(Unavailable):  # they are stored as they were given
@@ -279,7 +283,7 @@ class LiveQuery:
                 results=results,
                 examples=progress.examples,
                 seconds={stage: round(duration, 6) for stage, duration in seconds.items()},
-                notes=[*self.teaching.told.notes, *progress.notes],
+                notes=[*self.teaching.told.notes.values(), *progress.notes],
                 error=api.Problem.of(progress.error) if progress.error else None,
                 concept=self.teaching.keeper.concept,
                 matches=matches,

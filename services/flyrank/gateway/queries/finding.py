@@ -12,12 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from flyrank.core.runtime.settings import Settings
+from flyrank.core.web import Later
 from flyrank.gateway import metrics
-from flyrank.gateway.examples import Source, Sources, url_label
-from flyrank.gateway.library import Library
-from flyrank.gateway.permits import Hosts, Later
+from flyrank.gateway.dispatch.permits import Hosts
+from flyrank.gateway.items.library import Library
+from flyrank.gateway.items.shelf import Shelf
 from flyrank.gateway.providers.base import Found, Provider
-from flyrank.gateway.shelf import Shelf
+from flyrank.gateway.queries.examples import Source, Sources, url_label
 from flyrank_protocol.errors import Unusable
 from flyrank_protocol.messages import Decode, Download, Embedded, Failed, Frame
 

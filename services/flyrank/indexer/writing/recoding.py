@@ -21,7 +21,6 @@ from flyrank.core.runtime.extras import needs_extra
 from flyrank_protocol.errors import BadInput, FlyrankError, Unavailable
 
 _MOST_UNCODED = 2048  # rows, which are scanned exactly meanwhile
-_SAMPLE = {True: 8_000, False: 40_000}  # for a hash function, and for a quantiser
 
 log = logging.getLogger(__name__)
 _failed_at: dict[Path, int] = {}  # how many rows a collection had then
@@ -73,14 +72,14 @@ def _in_child(rows: Rows, choice: Choice, codes: Codes) -> Codes:
 
 def _write(rows: Rows, choice: Choice, codes: Codes) -> None:
     from flyrank.core.codes.published.coded import Coded
-    from flyrank.indexer.labelling import labelled_rows
+    from flyrank.indexer.writing.labelling import labelled_rows
 
     layout = rows.layout
     if codes.rows:
         if not (coded := Coded.load(layout, choice, codes)):
             raise BadInput("Their file is damaged: run `flyrank recode` again.")
     else:
-        sample = rows.vectors[rows.sample(_SAMPLE[choice.is_binary])]
+        sample = rows.vectors[rows.sample(choice.sample_rows)]
         labels = labelled_rows(rows, choice) if choice.method.supervised else None
         coded = Coded.fit(choice, sample, labels)
         files.replace(layout.codec(codes), coded.to_bytes())

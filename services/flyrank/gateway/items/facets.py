@@ -11,8 +11,7 @@ from flyrank.core.arrays import Integers, Mask
 from flyrank.core.collection import facets
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.capacity import cores
-from flyrank.gateway.library import Library
-from flyrank_protocol import api
+from flyrank.gateway.items.library import Library
 
 T = TypeVar("T")
 
@@ -38,8 +37,8 @@ class Facets:
     def dates(self, rows: Rows) -> Awaitable[Integers]:
         return self._growing(rows, facets.dates, np.concatenate)
 
-    def column(self, rows: Rows, name: str, kind: api.ColumnType) -> Awaitable[facets.Column]:
-        return self._growing(rows, facets.column, facets.joined, name, kind)
+    def column(self, rows: Rows, name: str) -> Awaitable[facets.Column]:
+        return self._growing(rows, facets.column, facets.joined, name)
 
     def mask(self, rows: Rows, read: Callable[..., Mask], *arguments: str) -> Awaitable[Mask]:
         size, key = rows.last_item + 1, (read, *arguments)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from flyrank.core.runtime import logs
 from flyrank.gateway import metrics
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.live import LiveQuery
+from flyrank.gateway.queries.live import LiveQuery
 from flyrank_protocol import api
 from flyrank_protocol.errors import Busy, NoQuery
 from flyrank_protocol.limits import MAX_OPEN_QUERIES

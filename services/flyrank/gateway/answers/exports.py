@@ -16,9 +16,9 @@ from flyrank.core.arrays import integers
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.originals import File, best_copy, names_for_copy
 from flyrank.core.sheets.cells import as_text_cell
-from flyrank.gateway.answer import Answer, View
-from flyrank.gateway.library import Library
-from flyrank.gateway.ranked import Listing, Scored
+from flyrank.gateway.answers.answer import Answer, View
+from flyrank.gateway.answers.ranked import Listing, Scored
+from flyrank.gateway.items.library import Library
 from flyrank_protocol.errors import Unavailable
 from flyrank_protocol.times import clock
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from flyrank.core.arrays import Floats, Mask, floats
 from flyrank.core.collection import facets
-from flyrank.core.collection.catalogue import Catalogue
-from flyrank.core.collection.choice import Choice
+from flyrank.core.collection.catalogue import Catalogue, widened
+from flyrank.core.collection.choice import MOST_LABELLED, Choice
 from flyrank.core.collection.rows import Rows
 from flyrank.core.concepts.store import Store
 from flyrank_protocol.errors import BadInput
 
 FOLDERS = "folders"
-_MOST, _FEWEST = 4000, 20  # points; every pair of them is weighed
+_FEWEST = 20
 
 Points = list[tuple[Floats, set[Hashable]]]
 
@@ -31,7 +31,9 @@ def labelled_rows(rows: Rows, choice: Choice) -> tuple[Floats, Mask]:
                 _of_items(rows, catalogue, choice.labels),
                 f"--labels {choice.labels} gives",
             )
-    points = [points[place] for place in np.random.default_rng(0).permutation(len(points))[:_MOST]]
+    points = [
+        points[place] for place in np.random.default_rng(0).permutation(len(points))[:MOST_LABELLED]
+    ]
     names = [*dict.fromkeys(name for _, classes in points for name in sorted(classes, key=str))]
     member = np.array([[name in classes for name in names] for _, classes in points], np.bool_)
     if len(points) < _FEWEST or member.all() or member.sum(axis=0).max(initial=0) < 2:
@@ -45,14 +47,15 @@ def labelled_rows(rows: Rows, choice: Choice) -> tuple[Floats, Mask]:
 
 def _of_items(rows: Rows, catalogue: Catalogue, labels: str) -> Points:
     names: dict[int, Hashable]
-    if labels in catalogue.columns():
-        cells, places = facets.column(
-            catalogue, range(rows.last_item + 1), labels, catalogue.columns()[labels]
-        )
+    if kind := catalogue.columns().get(labels):
+        cells, places = facets.column(catalogue, range(rows.last_item + 1), labels)
         filled = np.random.default_rng(0).permutation(np.flatnonzero(places))
-        names = {item: cells[places[item]] for item in filled[: 2 * _MOST].tolist()}
+        names = {
+            item: widened(cells[places[item]], kind)
+            for item in filled[: 2 * MOST_LABELLED].tolist()
+        }
     elif labels == FOLDERS:
-        found = catalogue.places(rows.items[rows.sample(_MOST)].tolist())
+        found = catalogue.places(rows.items[rows.sample(MOST_LABELLED)].tolist())
         names = {item: os.path.dirname(p.path.replace(b"\\", b"/")) for item, p in found.items()}
     else:
         known = ", ".join([*catalogue.columns(), FOLDERS])

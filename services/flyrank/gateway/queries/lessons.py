@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flyrank.core.arrays import Integers
-from flyrank.gateway.examples import Source
+from flyrank.gateway.queries.examples import Source
 from flyrank_protocol.messages import Train
 
 

@@ -9,13 +9,9 @@ from weakref import WeakValueDictionary
 
 from yarl import URL
 
-from flyrank_protocol.errors import Unusable
+from flyrank.core.web import Later
 
 T = TypeVar("T")
-
-
-class Later(Unusable):
-    """The server that was asked wants another try later."""
 
 
 async def once_more_if_asked(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -7,11 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from flyrank.core.arrays import Floats, Integers, floats, integers, unpack_bits
-from flyrank.gateway import cutoff
+from flyrank.gateway.answers import cutoff
+from flyrank.gateway.answers.ranked import Listing, Ranked, Scored
+from flyrank.gateway.answers.variety import Folded, varied
 from flyrank.gateway.backend import Backend
-from flyrank.gateway.lessons import Marks
-from flyrank.gateway.ranked import Listing, Ranked, Scored
-from flyrank.gateway.variety import Folded, varied
+from flyrank.gateway.queries.lessons import Marks
 from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound
 

@@ -7,8 +7,8 @@ import numpy as np
 from flyrank.core.arrays import Floats, Integers
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Rows
-from flyrank.gateway.library import Library
-from flyrank.gateway.ranked import Listing, Scored
+from flyrank.gateway.answers.ranked import Listing, Scored
+from flyrank.gateway.items.library import Library
 
 _REMEMBERED = 20_000  # tiles; near-duplicates score alike, so they come close together
 _BLOCK = 400
@@ -58,7 +58,9 @@ class Folded:
         videos = catalogue.videos(block.items.tolist())
         first_face = len(self._tiles) - len(self._faces)
         earlier = _nearest(vectors, self._faces, cosine)
-        alike = np.tril(vectors @ vectors.T >= cosine, -1)
+        # Only those that are like no earlier tile can start one, or join one that starts here.
+        free, alike = np.flatnonzero(np.less(earlier, 0)), np.zeros((len(vectors),) * 2, np.bool_)
+        alike[np.ix_(free, free)] = np.tril((own := vectors[free]) @ own.T >= cosine, -1)
         has_like, started = np.count_nonzero(alike, axis=1).tolist(), np.full(len(vectors), -1)
         for place, entry in enumerate(zip(*(each.tolist() for each in block), strict=True)):
             video = videos.get(entry[0])

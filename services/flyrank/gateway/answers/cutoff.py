@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from flyrank.core.arrays import Floats
-from flyrank.gateway.ranked import Spread
+from flyrank.gateway.answers.ranked import Spread
 
 _A_PAGE = 8
 _ENOUGH, _ENOUGH_OF_EACH = 20, 3

@@ -12,8 +12,8 @@ from flyrank.core.arrays import Integers, Mask, pack_bits
 from flyrank.core.collection import facets
 from flyrank.core.collection.rows import Rows
 from flyrank.core.sheets import cells, dates
-from flyrank.gateway.facets import Facets
-from flyrank.gateway.library import Library
+from flyrank.gateway.items.facets import Facets
+from flyrank.gateway.items.library import Library
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput
 
@@ -73,8 +73,9 @@ class Filters:
             known = f"it has {', '.join(types)}" if types else "`flyrank annotate` adds some"
             raise BadInput(f"The collection has no column {condition.column!r}: {known}.")
         name = condition.column if condition.column in alike else alike[0]
-        test = _test(condition, types[name])
-        column = await self.facets.column(rows, name, types[name])
+        _test(condition, types[name])  # refused before the reading
+        column = await self.facets.column(rows, name)
+        test = _test(condition, self._library.catalogue.columns()[name])  # it may have widened
         passing = await asyncio.to_thread(np.fromiter, map(test, column.cells), np.bool_)
         if 0 < len(few := np.flatnonzero(passing)) <= 4:  # comparing is quicker than looking up
             return np.asarray(np.logical_or.reduce([column.places == n for n in few.tolist()]))
@@ -121,6 +122,6 @@ def _test(condition: api.Condition, kind: api.ColumnType) -> Callable[[Any], boo
             return condition.op == "!="
         if kind == "date":
             return compare(cell[: len(value)], value[: len(cell)])
-        return compare(cells.folded(cell) if kind == "text" else cell, value)
+        return compare(cells.folded(str(cell)) if kind == "text" else cell, value)
 
     return test

@@ -23,9 +23,9 @@ from flyrank.core.collection.choice import Choice
 from flyrank.core.collection.manifest import Layout, Manifest
 from flyrank.core.collection.rows import Rows, pack_removed
 from flyrank.core.collection.schema import STILL
-from flyrank.indexer.coding import update_codes
-from flyrank.indexer.revisions import Revisions
-from flyrank.indexer.storage import storage_errors, write_lock
+from flyrank.indexer.writing.coding import update_codes
+from flyrank.indexer.writing.revisions import Revisions
+from flyrank.indexer.writing.storage import storage_errors, write_lock
 
 _CHUNK_ROWS = 16_384
 
@@ -100,7 +100,8 @@ class Writer:
             **dict(zip(NewItem._fields, zip(*new, strict=True), strict=False)),
         }
         given = {name: cells for name, cells in fields.items() if cells.count(None) < len(new)}
-        statement = f"INSERT INTO items ({', '.join(given)}) SELECT * FROM {{}}"
+        # To abort only itself, a statement would keep a journal in the temporary folder.
+        statement = f"INSERT OR FAIL INTO items ({', '.join(given)}) SELECT * FROM {{}}"
         for_each(self.database, statement, zip(*given.values(), strict=True))
         self._append(vectors, items)
 

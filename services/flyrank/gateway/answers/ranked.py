@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from flyrank.core.arrays import Floats, Integers, floats, integers
-from flyrank.gateway.shards import Parts
-from flyrank.gateway.workers import Workers
+from flyrank.gateway.dispatch.shards import Parts
+from flyrank.gateway.dispatch.workers import Workers
 from flyrank_protocol.messages import Select, Selected, Train
 
 _LATE_SECONDS = 0.2  # for a shard, when others have answered

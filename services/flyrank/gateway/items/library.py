@@ -17,32 +17,20 @@ from flyrank.core.collection.rows import Follower
 from flyrank.core.concepts.records import Identity
 from flyrank.core.runtime.settings import Settings
 from flyrank.gateway.access import Access
-from flyrank.gateway.shelf import Shelf
-from flyrank.gateway.workers import Workers
 from flyrank_protocol import api
-from flyrank_protocol.errors import NotFound, Unusable
-from flyrank_protocol.messages import Frame, Made, MakeClip, MakePicture
+from flyrank_protocol.errors import NotFound
+from flyrank_protocol.messages import Frame
 
 T = TypeVar("T")
 
 UNNAMED = "unnamed:"
-_JPEG_END = b"\xff\xd9"
-_PREVIEW_SIDE = 2048
-_CLIP_MILLISECONDS = 6000
-_KEPT_CLIPS = 8  # a player asks for one in several ranges
-_THUMBNAILS_AT_ONCE = 8  # so that a page of them cannot queue up ahead of a query's examples
 
 
 class Library:
-    def __init__(self, settings: Settings, access: Access, workers: Workers) -> None:
+    def __init__(self, settings: Settings, access: Access) -> None:
         self.latest = Follower(settings.collection).latest
-        layout = Layout(settings.collection)
-        self.catalogue = _mapped(layout)
-        self._thumbnails = Shelf(layout.thumbnails, settings.thumbnail_megabytes * 10**6)
+        self.catalogue = _mapped(Layout(settings.collection))
         self.sign = access.sign
-        self._clips: dict[int, bytes] = {}
-        self._workers = workers
-        self._thumbnail_slots = asyncio.Semaphore(_THUMBNAILS_AT_ONCE)
 
     async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
         """Long work on the catalogue, on a thread and a connection of its own."""
@@ -61,8 +49,7 @@ class Library:
         return UNNAMED + hashlib.sha256(rows.vectors[:1].tobytes()).hexdigest()[:16]
 
     def reads_text(self) -> bool:
-        spec = self.latest().manifest.model
-        return bool(spec and spec.text_length)
+        return self.latest().manifest.reads_text
 
     def newest(self) -> tuple[int, bytes]:
         return self.catalogue.newest(self.latest().last_item)
@@ -118,7 +105,7 @@ class Library:
 
     async def file(self, item: int) -> File:
         """A copy that is still there."""
-        self._place(item)
+        self.place(item)
         if not (originals := self.catalogue.originals(item)):
             raise NotFound(f"Item {item} was imported as a vector, and has no file.")
         # On a thread, since a network mount may take its time.
@@ -127,43 +114,13 @@ class Library:
         path = files.readable(originals[0].path)
         raise NotFound(f"The file of item {item}, {path}, is out of reach.")
 
-    async def thumbnail(self, item: int) -> bytes:
-        self._place(item)
-        path = self.catalogue.layout.thumbnail(item)
-        if (jpeg := await asyncio.to_thread(self._thumbnails.get, path)).endswith(_JPEG_END):
-            return jpeg
-        async with self._thumbnail_slots:
-            file = await self.file(item)
-            job = MakePicture(self._frame(item, file), api.THUMBNAIL_SIDE)
-            jpeg = await self._make(item, "thumbnail", job)
-        if file.as_indexed:
-            await asyncio.to_thread(self._thumbnails.put, path, jpeg)
-        return jpeg
-
-    async def preview(self, item: int) -> bytes:
-        return await self._make(item, "preview", MakePicture(await self.frame(item), _PREVIEW_SIDE))
-
-    async def clip(self, item: int) -> bytes:
-        if (frame := await self.frame(item)).start is None:
-            raise NotFound(f"Item {item} is not a moment of a video.")
-        if not (clip := self._clips.get(item)):
-            clip = await self._make(item, "clip", MakeClip(frame, _CLIP_MILLISECONDS))
-            self._clips = dict([*self._clips.items(), (item, clip)][-_KEPT_CLIPS:])
-        return clip
-
     async def frame(self, item: int) -> Frame:
-        return self._frame(item, await self.file(item))
+        return self.frame_in(item, await self.file(item))
 
-    def _frame(self, item: int, file: File) -> Frame:
-        return Frame(file.path, self._place(item).start, self.catalogue.position(item))
+    def frame_in(self, item: int, file: File) -> Frame:
+        return Frame(file.path, self.place(item).start, self.catalogue.position(item))
 
-    async def _make(self, item: int, what: str, job: MakePicture | MakeClip) -> bytes:
-        try:
-            return (await self._workers.ask(job, Made)).content
-        except Unusable as error:
-            raise Unusable(f"Item {item} has no {what}: {error}.") from error
-
-    def _place(self, item: int) -> Place:
+    def place(self, item: int) -> Place:
         if not (place := self.catalogue.places([item]).get(item)):
             raise _unknown(item)
         return place

@@ -1,0 +1,1 @@
+"""What is read from a ranking: pages, matches, questions and exports."""

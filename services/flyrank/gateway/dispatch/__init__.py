@@ -1,0 +1,1 @@
+"""Sends jobs to the workers, and again until they are answered."""

@@ -1,0 +1,1 @@
+"""The collection as clients see it."""

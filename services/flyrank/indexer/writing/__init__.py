@@ -1,0 +1,1 @@
+"""Whatever changes a collection goes through these, with or without a running indexer."""
