@@ -2,11 +2,16 @@ import json
 import os
 import shutil
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from flyrank.core.collection.manifest import Layout
+from flyrank.core.runtime.capacity import cores
+from flyrank.indexer.decoder import Brief
+from flyrank.indexer.decoders import Decoders, is_last
 from flyrank.indexer.ledger import Ledger
+from flyrank.indexer.reading import Skip
 from flyrank.indexer.writing.writer import open_writer
 from support import made, videos
 from support.pipeline import flyrank, names_of, refusal, serve, upload, wait_for
@@ -172,8 +177,8 @@ def test_files_wait_for_a_missing_extra_and_a_server_takes_them_once_it_is_there
         assert client.status()["skipped"] == 0
 
 
-def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path):
-    options = with_start_up_code(
+def with_fragile_decoders(tmp_path):
+    return with_start_up_code(
         tmp_path,
         f"""if True:
         import ctypes, os, sys, time
@@ -192,6 +197,10 @@ def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path)
                 return usual(file, **options)
             Image.open = misbehave""",
     )
+
+
+def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path):
+    options = with_fragile_decoders(tmp_path)
     folder = made.write_photos(tmp_path / "photos", 4)
     for number, name in enumerate(["crash.jpg", "sleep.jpg", "spin.jpg"]):
         made.picture("red", 50 + number).save(folder / name)
@@ -203,6 +212,31 @@ def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path)
     assert index(folder, **options).stdout.endswith("7 unchanged, 0 gone, 3 skipped.\n")
     assert not (tmp_path / "opened").exists()
     assert index(folder, "--retry").stdout.startswith("3 new")
+
+
+def test_files_read_in_runs_as_for_a_gpu_give_what_they_give_alone(indexed, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", with_fragile_decoders(tmp_path)["env"]["PYTHONPATH"])
+    folder, layout = made.write_photos(tmp_path / "photos", 30), Layout(indexed)
+    paths = sorted(folder.glob("*.jpg"))
+    for place, name in [(2, "crash.jpg"), (9, "sleep.jpg"), (20, "spin.jpg")]:
+        paths.insert(place, folder / name)
+        made.picture("red", 500 + place).save(folder / name)
+    film = videos.write(folder / "a.mp4", videos.frames_of((videos.shot(n), 1) for n in range(9)))
+    paths[14:14] = [film, folder / "gone.jpg"]
+    for number in range(0, 30, 2):  # the others are known to the collection
+        made.picture("blue", 600 + number).save(paths[-1].with_stem(f"new-{number}"))
+        paths.insert(number, folder / f"new-{number}.jpg")
+    brief = Brief(layout.read_manifest().model, 1, 2, layout.catalogue_address("ro"))
+
+    def read(run):
+        with closing(Decoders(brief)) as decoders:
+            files = [(bytes(path), 0) for path in paths]
+            return [*filter(None, decoders.read(files, 2 * cores() * run))]
+
+    alone = read(1)
+    assert sum(map(is_last, alone)) == len(paths) < len(alone) - 6
+    assert sum(isinstance(each, Skip) and each.lasting for each in alone) == 3
+    assert read(6) == alone
 
 
 def test_a_rescan_opens_no_file_and_nor_does_a_moved_folder(index, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import chain
 from multiprocessing.connection import Connection
 
 from msgspec import Struct, json, msgpack
@@ -13,7 +14,7 @@ from msgspec import Struct, json, msgpack
 from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime import children
 from flyrank.core.runtime.settings import Settings
-from flyrank.indexer.reading import Reader
+from flyrank.indexer.reading import Reader, View
 
 SPINNING = 71  # its exit code when a file took too much of the CPU
 _LOOK_SECONDS = 0.25
@@ -41,9 +42,20 @@ def _main(descriptor: str, brief_json: str) -> None:
     connection, sending = Connection(int(descriptor)), threading.Lock()
     working = threading.Event()
 
-    def send(news: Struct) -> None:
+    def send(*news: Struct) -> None:
         with sending:
             connection.send_bytes(msgpack.encode(news))
+
+    def read(paths: list[bytes]) -> None:
+        """Several files' news goes at once, since each message costs the one parent its time."""
+        held: list[Struct] = []
+        for news in chain.from_iterable(map(reader.read, paths)):
+            held.append(news)
+            if len(paths) == 1 or sum(isinstance(each, View) for each in held) == len(paths):
+                send(*held)
+                held.clear()
+        if held:
+            send(*held)
 
     def place() -> tuple[object, int] | None:
         with suppress(OSError, ValueError):  # closed just now
@@ -69,10 +81,9 @@ def _main(descriptor: str, brief_json: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
     with suppress(EOFError, OSError):
         send(Alive())
-        while path := connection.recv_bytes():
+        while paths := msgpack.decode(connection.recv_bytes()):
             working.set()
-            for news in reader.read(path):
-                send(news)
+            read(paths)
             working.clear()
     os._exit(0)
 

@@ -21,15 +21,29 @@ from flyrank.indexer.reading import Decoding, Done, Skip, View
 from flyrank_protocol.errors import Unavailable
 
 News = View | Done | Skip
+File = tuple[bytes, int]  # its path and size
 
 _MOMENTS_AHEAD = 16
 _QUIET_SECONDS = 0.5
-_MESSAGES = msgpack.Decoder(News | Decoding | Alive)
+_BYTES_A_RUN = 2**21  # so that large photos and videos spread over the cores
+_CRASHED = "crashed its decoder"
+_MESSAGES = msgpack.Decoder(list[News | Decoding | Alive])
 
 
 def is_last(news: News) -> bool:
     """Of its file."""
     return not isinstance(news, View) or news.start == STILL
+
+
+def in_runs(files: Iterable[File], most_files: int, most_bytes: int) -> Iterator[list[File]]:
+    run, size = [], 0
+    for file in files:
+        run.append(file)
+        if len(run) == most_files or (size := size + file[1]) > most_bytes:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
 
 
 class Decoders:
@@ -41,14 +55,16 @@ class Decoders:
         for each in self._decoders:
             self._idle.put(each)
         self._threads = ThreadPoolExecutor(len(self._decoders))
-        self._pending: deque[tuple[Queue[News], Future[None]]] = deque()
+        self._pending: deque[tuple[Queue[list[News]], int, Future[None]]] = deque()
 
-    def read(self, paths: Iterable[bytes], ahead: int) -> Generator[News | None]:
-        """None, now and then, while it waits. At most `ahead` files wait."""
-        for path in paths:
-            queue: Queue[News] = Queue(_MOMENTS_AHEAD)
-            self._pending.append((queue, self._threads.submit(self._decode, path, queue)))
-            if len(self._pending) > ahead:
+    def read(self, files: Iterable[File], ahead: int) -> Generator[News | None]:
+        """None, now and then, while it waits. About `ahead` files wait, at most."""
+        most_runs = 2 * len(self._decoders)
+        for run in in_runs(files, max(ahead // most_runs, 1), _BYTES_A_RUN):
+            queue: Queue[list[News]] = Queue(max(_MOMENTS_AHEAD // len(run), 1))
+            work = self._threads.submit(self._decode, [path for path, _ in run], queue)
+            self._pending.append((queue, len(run), work))
+            while sum(count for _, count, _ in self._pending) > ahead:
                 yield from self._pass_on()
         while self._pending:
             yield from self._pass_on()
@@ -57,14 +73,14 @@ class Decoders:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for each in self._decoders:
             each.close()
-        for queue, _ in self._pending:
+        for queue, *_ in self._pending:
             with suppress(Empty):
                 queue.get_nowait()  # frees a thread that waits for room
 
-    def _decode(self, path: bytes, queue: Queue[News]) -> None:
+    def _decode(self, paths: list[bytes], queue: Queue[list[News]]) -> None:
         chosen = self._idle.get()
         try:
-            for news in chosen.decode(path):
+            for news in chosen.decode(paths):
                 queue.put(news)
                 if chosen.closed:
                     break
@@ -72,18 +88,16 @@ class Decoders:
             self._idle.put(chosen)
 
     def _pass_on(self) -> Iterator[News | None]:
-        queue, work = self._pending[0]
-        while True:
+        queue, files_left, work = self._pending[0]
+        while files_left:
             try:
-                yield (news := queue.get(timeout=_QUIET_SECONDS))
+                yield from (news := queue.get(timeout=_QUIET_SECONDS))
+                files_left -= sum(map(is_last, news))
             except Empty:
                 if work.done():
                     work.result()
                 yield None
-                continue
-            if is_last(news):
-                self._pending.popleft()
-                return
+        self._pending.popleft()
 
 
 class _Decoder:
@@ -95,29 +109,40 @@ class _Decoder:
         self._child: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
 
-    def decode(self, path: bytes) -> Iterator[News]:
+    def decode(self, paths: list[bytes]) -> Iterator[list[News]]:
+        """After a failure it takes the files one by one, so that the right one is blamed."""
+        left = deque(paths)
+        if len(left) > 1:
+            yield from self._try(left)
+        for path in left:
+            # Twice, because a child may also be killed for want of memory, or by hand.
+            failure = yield from self._try(deque([path]))
+            if failure and failure.reason == _CRASHED:
+                failure = yield from self._try(deque([path]))
+            if failure:
+                yield [failure]
+
+    def _try(self, left: deque[bytes]) -> Generator[list[News], None, Skip | None]:
+        """Takes off the paths that are done, and returns what stopped it."""
         stuck = f"hung its decoder for {self._brief.decode_seconds:g} s"
-        # Twice, because a child may also be killed for want of memory, or by hand.
-        for last_try in (False, True):
-            child, decoding = self._ready_child(), False
-            try:
-                self._connection.send_bytes(path)
-                while self._connection.poll(self._brief.decode_seconds):
-                    news = _MESSAGES.decode(self._connection.recv_bytes())
-                    decoding |= isinstance(news, Decoding)
-                    if isinstance(news, News):
-                        yield news
-                        if is_last(news):
-                            return
-                children.end(child)
-                yield Skip(stuck, lasting=True) if decoding else Skip("cannot be read (it stalls)")
-                return
-            except (EOFError, OSError):
-                spinning = child.wait() == decoder.SPINNING
-                children.end(child)
-            if spinning or last_try:
-                yield Skip(stuck if spinning else "crashed its decoder", lasting=decoding)
-                return
+        child, decoding = self._ready_child(), False
+        try:
+            self._connection.send_bytes(msgpack.encode([*left]))
+            while left and self._connection.poll(self._brief.decode_seconds):
+                message = _MESSAGES.decode(self._connection.recv_bytes())
+                decoding |= Decoding() in message
+                if news := [each for each in message if isinstance(each, News)]:
+                    yield news
+                    for _ in filter(is_last, news):
+                        left.popleft()
+        except (EOFError, OSError):
+            failure = Skip(stuck if child.wait() == decoder.SPINNING else _CRASHED, decoding)
+        else:
+            if not left:
+                return None
+            failure = Skip(stuck if decoding else "cannot be read (it stalls)", decoding)
+        children.end(child)
+        return failure
 
     def close(self) -> None:
         with self._starting:

@@ -12,14 +12,14 @@ from flyrank.core.models.spec import ModelSpec
 from flyrank.core.runtime.capacity import cores
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.decoder import Brief
-from flyrank.indexer.decoders import Decoders, News
+from flyrank.indexer.decoders import Decoders, File, News
 
 
 class Embedder(Protocol):
     batch: int  # the most views to embed at once
 
-    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
-        """Given paths and sizes. In their order, with None now and then while it waits."""
+    def read(self, files: Iterable[File]) -> Generator[News | None]:
+        """In their order, with None now and then while it waits."""
 
     def embed(self, pixels: list[bytes]) -> Iterable[Floats]: ...
 
@@ -29,13 +29,13 @@ class LocalEmbedder:
 
     def __init__(self, spec: ModelSpec, device: str, settings: Settings) -> None:
         self.batch = towers.bulk_batch(device)
-        self.ahead = max(self.batch, 2 * cores())
+        self.ahead = self.batch if device == "cpu" else 2 * max(self.batch, cores())
         self._spec, self._device, self._settings = spec, device, settings
 
-    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
+    def read(self, files: Iterable[File]) -> Generator[News | None]:
         known = Layout(self._settings.collection).catalogue_address("ro")
         with closing(Decoders(Brief.of(self._spec, self._settings, known))) as decoders:
-            yield from decoders.read((path for path, _ in files), self.ahead)
+            yield from decoders.read(files, self.ahead)
 
     def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
         return self._tower([towers.as_input(self._spec, each) for each in pixels]) if pixels else ()

@@ -34,10 +34,11 @@ def fit(settings: Settings, spec: ModelSpec, request: Request) -> None:
     method, layout = towers.published(spec), Layout(settings.collection)
     fewest, most = method.pictures_wanted(spec)
     with closing(Catalogue(layout)) as catalogue:
-        paths = sorted(survey(catalogue, request).to_read)
-    random.Random(0).shuffle(paths)
+        found = survey(catalogue, request).to_read
+    files = sorted((path, stamp.size) for path, stamp in found.items())
+    random.Random(0).shuffle(files)
     brief = Brief.of(spec, settings, layout.catalogue_address("ro"))
-    with closing(Decoders(brief)) as decoders, closing(decoders.read(paths, 16)) as news:
+    with closing(Decoders(brief)) as decoders, closing(decoders.read(files, 16)) as news:
         views = (each for each in news if isinstance(each, View))
         pictures = [towers.as_input(spec, view.pixels) for view in islice(views, most)]
     if len(pictures) < fewest:

@@ -20,7 +20,7 @@ from flyrank.core.runtime import capacity, cluster
 from flyrank.core.runtime.device import take_device
 from flyrank.core.runtime.settings import Settings
 from flyrank.indexer.decoder import Brief
-from flyrank.indexer.decoders import Decoders, News
+from flyrank.indexer.decoders import Decoders, File, News, in_runs
 from flyrank.indexer.embedder import LocalEmbedder
 from flyrank.indexer.reading import View
 from flyrank_protocol.errors import FlyrankError, Unavailable
@@ -40,7 +40,7 @@ class RayEmbedder:
     def __init__(self, ray: Any, settings: Settings) -> None:
         self._ray, self._settings = ray, settings
 
-    def read(self, files: Iterable[tuple[bytes, int]]) -> Generator[News | None]:
+    def read(self, files: Iterable[File]) -> Generator[News | None]:
         context = self._ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True  # items are numbered as on one machine
         context.enable_progress_bars = context.print_on_execution_start = False
@@ -50,7 +50,8 @@ class RayEmbedder:
         cores = (
             max(int(self._ray.cluster_resources().get("CPU", 1)) // (2 * gpus), 1) if gpus else 1
         )
-        tasks = self._tasks(files, _FILES_A_TASK["gpu" if gpus else "cpu"])
+        runs = in_runs(files, _FILES_A_TASK["gpu" if gpus else "cpu"], _BYTES_A_TASK)
+        tasks = ({"files": msgpack.encode(run)} for run in runs)
         layout = Layout(self._settings.collection)
         with closing(Catalogue(layout)) as catalogue, _extract(catalogue) as known:
             job = _Job(self._settings, known, cores)
@@ -63,16 +64,6 @@ class RayEmbedder:
 
     def embed(self, pixels: list[bytes]) -> Iterable[Floats]:
         return map(floats, pixels)
-
-    def _tasks(self, files: Iterable[tuple[bytes, int]], most: int) -> Iterator[dict[str, bytes]]:
-        group, size = [], 0
-        for path, own_size in files:
-            group.append(path)
-            if len(group) == most or (size := size + own_size) > _BYTES_A_TASK:
-                yield {"paths": msgpack.encode(group)}
-                group, size = [], 0
-        if group:
-            yield {"paths": msgpack.encode(group)}
 
     def _news(self, done: Any) -> Iterator[News | None]:
         try:
@@ -102,16 +93,16 @@ _tools: dict[Path, tuple[LocalEmbedder, Decoders]] = {}  # a worker keeps them f
 
 
 def _work(row: dict[str, bytes], job: _Job) -> dict[str, bytes | str]:
-    node, paths = os.uname().nodename, msgpack.decode(row["paths"])
+    node, files = os.uname().nodename, msgpack.decode(row["files"], type=list[File])
     try:
         if not job.known.exists():
             raise cluster.not_shared(node, bytes(job.settings.collection))
         if job.known not in _tools:
             _tools[job.known] = _make_tools(job)
-        news = [*_embedded(paths, *_tools[job.known])]
+        news = [*_embedded(files, *_tools[job.known])]
     except FlyrankError as error:
         return {"found": b"", "fault": str(error)}
-    missing = [path for path in paths if not os.path.exists(path)]
+    missing = [path for path, _ in files if not os.path.exists(path)]
     return {"found": msgpack.encode((node, missing, news)), "fault": ""}
 
 
@@ -123,8 +114,8 @@ def _make_tools(job: _Job) -> tuple[LocalEmbedder, Decoders]:
     return LocalEmbedder(spec, take_device(job.settings, None), job.settings), Decoders(brief)
 
 
-def _embedded(paths: list[bytes], embedder: LocalEmbedder, decoders: Decoders) -> Iterator[News]:
-    stream = filter(None, decoders.read(paths, embedder.ahead))
+def _embedded(files: list[File], embedder: LocalEmbedder, decoders: Decoders) -> Iterator[News]:
+    stream = filter(None, decoders.read(files, embedder.ahead))
     while batch := [*islice(stream, embedder.batch)]:
         views = [news for news in batch if isinstance(news, View)]
         for view, vector in zip(views, embedder.embed([v.pixels for v in views]), strict=True):

@@ -86,30 +86,27 @@ class TorchTower:
         self.device = device
         self._sizes = sizes
         self.batch = self._sizes[-1]
-        self._staged = torch.from_numpy(np.stack([blank] * self.batch))
-        self._inputs = self._staged.to(device)
+        self._inputs = torch.from_numpy(np.stack([blank] * self.batch)).to(device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
         if device.startswith("cuda"):
             torch.cuda.set_device(device)
-            self._staged = self._staged.pin_memory()
             pool = torch.cuda.graph_pool_handle()
             for size in reversed(self._sizes):  # the smaller ones reuse the largest's memory
                 self._graphs[size] = self._capture(self._inputs[:size], pool)
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> Iterator[Floats]:
-        count = len(inputs)
+        count, graphed = len(inputs), bool(self._graphs)
         size = next(size for size in self._sizes if size >= count)
-        np.stack(inputs, out=self._staged[:count].numpy())
-        self._inputs[:count].copy_(self._staged[:count], non_blocking=True)
-        if self._graphs:
-            graph, vectors = self._graphs[size]
-            graph.replay()
-        else:
-            vectors = self._module(self._inputs[:size])
-        found = vectors[:count].cpu().numpy()
-        if not np.isfinite(found).all():  # one such row would spoil every later query
-            raise Unavailable("The model overflows in float16 on this device: use --device cpu.")
-        return iter(unit(found))
+        # torch hands pinned memory out again only once the GPU has read it.
+        staged = torch.empty_like(self._inputs[:size], device="cpu", pin_memory=graphed)
+        np.stack(inputs, out=staged[:count].numpy())
+        self._inputs[:count].copy_(staged[:count], non_blocking=graphed)
+        if not graphed:
+            return _finished(self._module(self._inputs[:size])[:count].cpu(), None)
+        graph, vectors = self._graphs[size]
+        graph.replay()
+        arriving = vectors[:count].to("cpu", non_blocking=True)
+        return _finished(arriving, torch.cuda.current_stream().record_event())
 
     def _capture(
         self, inputs: torch.Tensor, pool: Any
@@ -124,3 +121,12 @@ class TorchTower:
         with torch.cuda.graph(graph, pool=pool, stream=stream):
             vectors = self._module(inputs)
         return graph, vectors
+
+
+def _finished(vectors: torch.Tensor, arrival: torch.cuda.Event | None) -> Iterator[Floats]:
+    """Waits only when it is read, so that the caller can gather the next batch meanwhile."""
+    if arrival:
+        arrival.synchronize()
+    if not np.isfinite(found := vectors.numpy()).all():  # one such row would spoil every query
+        raise Unavailable("The model overflows in float16 on this device: use --device cpu.")
+    yield from unit(found)
