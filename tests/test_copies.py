@@ -94,6 +94,11 @@ def test_an_imports_files_are_ordered_by_their_own_size_and_nothing_chains(tmp_p
     assert first == ["c-whole.png", "a-small.png"]
     assert [len(group) for group in dawns] == [2, 2, 2]
 
+    assert (sketches := tmp_path / "c/derived/sketches.npz").exists()
+    flyrank("forget", tmp_path / "c", folder)
+    assert not sketches.exists()
+    assert os.fsencode(folder) not in (tmp_path / "c/catalogue.sqlite").read_bytes()
+
 
 def test_imported_vectors_are_grouped_when_they_are_nearly_equal(tmp_path):
     vectors = made.embeddings(3000)[0]

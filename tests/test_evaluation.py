@@ -229,6 +229,7 @@ def test_bad_input_is_refused_by_its_cause(voc, tiny_model, tmp_path):
         (voc / "ImageSets/Main/red_val.txt", "new", [], "no .npz of labelled vectors"),
         (voc, "new", ["--class", "pink"], "no class 'pink'"),
         (voc, "new", ["--codes", "zip"], "--codes takes exact"),
+        (voc, "new", ["--codes", "ivfpq"], "ivfpq leaves most rows unranked"),
         (voc, "voc", ["--model", tiny_model], "holds other things"),
     ]:
         assert words in evaluate(data, tmp_path / output, *arguments, code=2).stderr

@@ -1,11 +1,15 @@
 import asyncio
 import time
+from queue import SimpleQueue
 
 import pytest
 from yarl import URL
 
+from flyrank.core.runtime.settings import Settings
+from flyrank.fetcher.service import Fetcher
 from flyrank.gateway.dispatch.permits import Hosts
 from flyrank_protocol.errors import Unusable
+from flyrank_protocol.messages import Cancel, Download, Downloaded, EmbedPixels
 from support.pipeline import names_of, serve, settled, wait_for
 
 
@@ -162,3 +166,29 @@ def test_sending_a_query_again_retries_what_failed(server, commons):
         server.call("PATCH", path, {})
         ranking = settled(rankings, 3)
     assert (ranking["examples"]["used"], ranking["notes"]) == (3, [])
+
+
+def test_a_picture_that_is_cancelled_while_it_downloads_is_not_decoded(indexed, commons):
+    sent, commons.held_from = SimpleQueue(), 0
+    fetcher = Fetcher(Settings(collection=indexed, allow_host=["127.0.0.1"]), sent.put)
+    cancelled, wanted = (
+        Download(commons.image_url(job), job=job, seconds={"queue_wait_fetcher": 0})
+        for job in (1, 2)
+    )
+    fetcher.handle([cancelled])
+    fetcher.notice(Cancel(1))
+    commons.gate.set()
+    assert isinstance(sent.get(timeout=60), Downloaded)
+    fetcher.handle([wanted])
+    following = [sent.get(timeout=60) for _ in range(2)]
+    assert [(type(each), each.job) for each in following] == [(Downloaded, 2), (EmbedPixels, 2)]
+
+
+def test_web_examples_count_towards_the_memory_limit(collection, commons, web_options):
+    with (
+        serve(collection, *web_options) as server,
+        server.live(text="tram", web=True) as (path, rankings),
+    ):
+        assert settled(rankings)["examples"]["used"] == 50
+        vectors = 50 * 4 * len(server.call("GET", f"{path}/weights")["w"])
+        wait_for(lambda: server.metric("flyrank_held_bytes") >= vectors, "them to be counted")
