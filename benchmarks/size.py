@@ -4,7 +4,6 @@ import common  # isort: skip
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -19,18 +18,13 @@ TEXTS = workload.TEXTS[1::4]
 def grow(real, folder, total, scratch):
     """In parts, each of which is a folder of names."""
     while (done := Follower(folder).latest().count if folder.exists() else 0) < total:
-        count, home = min(PART, total - done), scratch / "part"
-        home.mkdir(exist_ok=True)
-        with ThreadPoolExecutor() as threads:
-            for half in range(2):
-                path, size = home / f"{half}.npy", (count + half) // 2
-                threads.submit(workload.expand, real, size, path, part=1 + done + half)
+        count, path = min(PART, total - done), scratch / "part.npy"
+        workload.expand(real, count, path, part=1 + done)
         names = (f"from-{done:010}/{row:010}.jpg\n" for row in range(done, done + count))
         (scratch / "names.txt").write_text("".join(names))
-        took = workload.imported(home, folder, "--names", scratch / "names.txt")
+        took = workload.imported(path, folder, "--names", scratch / "names.txt")
         print(f"import of {count:,} rows, to {done + count:,}: {took}", flush=True)
-        for path in home.iterdir():
-            path.unlink()
+        path.unlink()
 
 
 def uncache(path):

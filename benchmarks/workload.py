@@ -4,18 +4,21 @@ import os
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import common  # isort: skip
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 from flyrank.core.arrays import unit
 from flyrank.core.collection.catalogue import Catalogue
 from flyrank.core.collection.rows import Follower
 from flyrank.core.models import source, towers
 from flyrank.core.models.tokenizer import Tokenizer
+from flyrank.core.runtime.capacity import cores
 from flyrank.core.runtime.settings import DEFAULT_MODEL
 from flyrank.ranker.selector import Question
 from flyrank.trainer.learner import Learner
@@ -43,11 +46,13 @@ def seeds_of(features):
 
 def expand(real, count, path, *, in_order=False, part=0):
     """Write rows with the real ones' mean, covariance and most of their clustering."""
-    random, mean = np.random.default_rng(len(real) + part), real.mean(axis=0)
+    mean = real.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(real.T))
     colouring = (axes * np.sqrt(variances.clip(0))).T.astype(np.float32)
     rows = np.lib.format.open_memmap(path, "w+", np.float16, (count, real.shape[1]))
-    for start in range(0, count, _CHUNK):
+
+    def write(start):
+        random = np.random.default_rng([len(real), part, start])
         numbers = np.arange(start, min(start + _CHUNK, count))
         picked = (
             numbers * len(real) // count
@@ -56,6 +61,9 @@ def expand(real, count, path, *, in_order=False, part=0):
         )
         noise = random.standard_normal((len(numbers), len(mean)), np.float32) @ colouring
         rows[start : start + _CHUNK] = unit(mean + 0.9 * (real[picked] - mean) + 0.436 * noise)
+
+    with threadpool_limits(1), ThreadPoolExecutor(cores()) as threads:
+        list(threads.map(write, range(0, count, _CHUNK)))
 
 
 def collection(sets, count, folder, *, skewed=False):
@@ -84,11 +92,12 @@ def imported(path, folder, *more):
     return f"{time.perf_counter() - started:.0f} s and {peak / 1e6:.0f} MB"
 
 
-def queries(sets, rows):
+def queries(sets, rows, device="cpu"):
     """Vectors by kind. The SVM weights are the trainer's, from examples and from clicks."""
     spec, random = source.describe(DEFAULT_MODEL), np.random.default_rng(1)
-    tokenizer = Tokenizer(towers.prepare(spec, "cpu"), spec.text_length)
-    texts = [*towers.load_tower(spec, "text", "cpu")([tokenizer(text)[0] for text in TEXTS])]
+    tokenizer = Tokenizer(towers.prepare(spec, device), spec.text_length)
+    tokens = [tokenizer(text)[0] for text in TEXTS]
+    texts = [*towers.in_batches(towers.load_tower(spec, "text", device), tokens)]
     lessons = []
     for each in sets:
         for text, labels in zip(each.text, each.labels.T, strict=True):
