@@ -12,10 +12,11 @@ from flyrank.gateway.items.library import Library
 
 _REMEMBERED = 20_000  # tiles; near-duplicates score alike, so they come close together
 _BLOCK = 400
+_COMPARED = 256  # at a time, so that what has found its tile is spared the rest
 
 
 class Folded:
-    """Each item joins its video's tile, or that of a near-duplicate, or starts one."""
+    """Each item joins its video's tile, or the first of a near-duplicate, or starts one."""
 
     def __init__(self, source: Listing, library: Library) -> None:
         self._source, self._library = source, library
@@ -23,6 +24,7 @@ class Folded:
         self._by_item: dict[int, int] = {}
         self._by_video: dict[bytes, int] = {}
         self._faces = np.empty((0, library.latest().manifest.dimension), np.float32)
+        self._cosine = library.latest().duplicate_cosine
         self._read, self._at_end = 0, False
         self._reading = asyncio.Lock()
 
@@ -50,17 +52,31 @@ class Folded:
                 rows = self._library.latest()
                 found = rows.find(block.items)
                 present = block.at(np.isin(block.items, rows.items[found]))
-                await self._library.aside(self._fold, present, rows, found)
+                videos, (vectors, earlier) = await asyncio.gather(
+                    self._library.aside(Catalogue.videos, present.items.tolist()),
+                    self._compare(rows, found),
+                )
+                await asyncio.to_thread(self._fold, present, videos, vectors, earlier)
                 self._read, self._at_end = start + _BLOCK, len(block.items) < _BLOCK
 
-    def _fold(self, catalogue: Catalogue, block: Scored, rows: Rows, found: Integers) -> None:
-        vectors, cosine = rows.floats(found), rows.duplicate_cosine
-        videos = catalogue.videos(block.items.tolist())
+    async def _compare(self, rows: Rows, found: Integers) -> tuple[Floats, list[int]]:
+        """Their vectors, and for each the face that it is like, or -1."""
+
+        def compare(some: Integers) -> tuple[Floats, Integers]:
+            vectors = rows.floats(some)
+            return vectors, _first_alike(vectors, self._faces, self._cosine)
+
+        halves = (asyncio.to_thread(compare, half) for half in np.array_split(found, 2))
+        vectors, earlier = map(np.concatenate, zip(*await asyncio.gather(*halves), strict=True))
+        return vectors, earlier.tolist()
+
+    def _fold(
+        self, block: Scored, videos: dict[int, bytes], vectors: Floats, earlier: list[int]
+    ) -> None:
         first_face = len(self._tiles) - len(self._faces)
-        earlier = _nearest(vectors, self._faces, cosine)
         # Only those that are like no earlier tile can start one, or join one that starts here.
         free, alike = np.flatnonzero(np.less(earlier, 0)), np.zeros((len(vectors),) * 2, np.bool_)
-        alike[np.ix_(free, free)] = np.tril((own := vectors[free]) @ own.T >= cosine, -1)
+        alike[np.ix_(free, free)] = np.tril((own := vectors[free]) @ own.T >= self._cosine, -1)
         has_like, started = np.count_nonzero(alike, axis=1).tolist(), np.full(len(vectors), -1)
         for place, entry in enumerate(zip(*(each.tolist() for each in block), strict=True)):
             video = videos.get(entry[0])
@@ -83,7 +99,7 @@ def varied(candidates: Floats, labelled: Floats, count: int, cosine: float) -> I
     centred = candidates - candidates.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + np.float32(1e-9)
     cost = 0.3 * np.arange(len(candidates)) / len(candidates)
-    cost += 2 * (np.array(_nearest(candidates, labelled, cosine)) >= 0)
+    cost += 2 * (_first_alike(candidates, labelled, cosine) >= 0)
     likeness, chosen = np.zeros(len(candidates)), []
     for _ in range(min(count, len(candidates))):
         chosen.append(place := int(np.argmin(cost + likeness)))
@@ -92,14 +108,15 @@ def varied(candidates: Floats, labelled: Floats, count: int, cosine: float) -> I
     return np.array(chosen, np.int64)
 
 
-def _nearest(vectors: Floats, others: Floats, cosine: float) -> list[int]:
-    """For each, the place of the other that it is a near-duplicate of, or -1."""
-    if not len(others):
-        return [-1] * len(vectors)
-    cosines = vectors @ others.T
-    places = cosines.argmax(axis=1)
-    near = cosines[np.arange(len(vectors)), places] >= cosine
-    return list(np.where(near, places, -1).tolist())
+def _first_alike(vectors: Floats, others: Floats, cosine: float) -> Integers:
+    """For each, the place of the first other that it is a near-duplicate of, or -1."""
+    places, left = np.full(len(vectors), -1), np.arange(len(vectors))
+    for start in range(0, len(others), _COMPARED):
+        alike = vectors[left] @ others[start : start + _COMPARED].T >= cosine
+        found = alike.any(axis=1)
+        places[left[found]] = start + alike[found].argmax(axis=1)
+        left = left[~found]
+    return places
 
 
 def _scored(entries: list[tuple[int, float]]) -> Scored:
