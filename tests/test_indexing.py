@@ -188,7 +188,8 @@ def with_fragile_decoders(tmp_path):
             def misbehave(file, **options):
                 name = os.path.basename(file.name)
                 open({str(tmp_path / "opened")!r}, "ab").write(name + b" ")
-                if name == b"crash.jpg":
+                times = open({str(tmp_path / "opened")!r}, "rb").read().count(name)
+                if name == b"crash.jpg" or (name == b"once.jpg" and times == 1):
                     ctypes.string_at(0)
                 while name == b"spin.jpg":
                     pass
@@ -212,6 +213,13 @@ def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path)
     assert index(folder, **options).stdout.endswith("7 unchanged, 0 gone, 3 skipped.\n")
     assert not (tmp_path / "opened").exists()
     assert index(folder, "--retry").stdout.startswith("3 new")
+
+
+def test_a_decoder_that_dies_once_costs_no_file(index, tmp_path):
+    folder = made.write_photos(tmp_path / "photos", 2)
+    made.picture("red", 50).save(folder / "once.jpg")
+    assert "\n3 new" in index(folder, **with_fragile_decoders(tmp_path)).stdout
+    assert (tmp_path / "opened").read_text().count("once.jpg") == 2
 
 
 def test_files_read_in_runs_as_for_a_gpu_give_what_they_give_alone(indexed, tmp_path, monkeypatch):

@@ -85,6 +85,20 @@ def test_queries_share_a_connection_and_none_waits_for_another(server, commons, 
         assert next(wire.replies).items() >= {"id": slow, "status": 200}.items()
 
 
+def test_each_request_is_counted_once_and_a_connection_is_not(server):
+    def count(name, **labels):
+        return server.metric(f"flyrank_{name}", port="tcp", **labels)
+
+    wait_for(lambda: not count("connections"), "earlier connections' end")
+    before = count("requests_total"), count("requests_total", status="404")
+    with Wire(server) as wire:
+        for path in ("/v1/status", "/v1/status", "/v1/items/999999"):
+            wire.ask("GET", path)
+    wait_for(lambda: not count("connections"), "its end")
+    assert count("requests_total") - before[0] == 3
+    assert count("requests_total", status="404") - before[1] == 1
+
+
 def test_a_client_that_hangs_up_takes_its_searches_along(server, commons):
     commons.held_from, before = 0, server.metric("flyrank_open_queries")
     with Wire(server) as wire:
