@@ -98,7 +98,7 @@ def test_the_triton_kernels_compile_for_real_gpus(triton_device, monkeypatch, tm
 
         shape = kernel_shape(769)
         for kernel, types, constants, warps in [
-            (scan_kernel, "*u8 *i8 *fp32 *fp32 i32", LAYOUT, 4),
+            (scan_kernel, "*u8 *i8 *fp32 *fp32 i32", LAYOUT | {"PTX": True}, 1),
             (pegasos_kernel, 3 * "*fp32 " + "*i32 *fp32 *fp32 *i64 *fp32 i32", shape, 16),
         ]:
             signature = dict(zip(kernel.arg_names, types.split() + ["constexpr"] * len(constants)))

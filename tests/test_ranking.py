@@ -118,6 +118,25 @@ def test_the_kernels_also_hold_on_a_cpu_with_no_special_instructions(tmp_path):
     assert "3 passed" in done.stdout, done.stdout
 
 
+def test_kernels_load_whose_first_compilation_was_cut_short(tmp_path):
+    """As when a first start is interrupted, or two shards make it side by side."""
+    (tmp_path / "kernels.py").write_text("""if True:
+        from flyrank.core import numba_setup
+        from numba import njit, prange
+        @njit(cache=True, parallel=True)
+        def inner(count):
+            total = 0
+            for number in prange(count):
+                total += number
+            return total
+        @njit(cache=True)
+        def outer(count):
+            return inner(count)""")
+    for name in ("inner", "outer", "outer"):
+        command = [sys.executable, "-c", f"import kernels; print(kernels.{name}(5))"]
+        assert subprocess.check_output(command, cwd=tmp_path) == b"10\n"
+
+
 def test_the_triton_scan_matches_its_plain_twin(rows, codes, triton_device):
     from flyrank.core.codes.scan_cuda import CudaScanner
 
@@ -153,12 +172,37 @@ class PlainScanner:
         return [(np.argsort(-each)[:count], -np.sort(-each)[:count].astype("f")) for each in peaks]
 
 
+def calls(monkeypatch, owner, name):
+    seen, usual = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: seen.append(given) or usual(*given))
+    return seen
+
+
+@pytest.fixture
+def all_by_gpu(monkeypatch):
+    monkeypatch.setattr(selecting, "GPU_START", 0)
+    monkeypatch.setattr(selecting, "GPU_SPEED", 10**9)
+
+
+def test_a_gpu_gets_only_the_questions_that_the_cells_suit_badly(rows, codes, monkeypatch):
+    selector, plain = Selector(rows, gpu := PlainScanner()), Selector(rows)
+    scans = calls(monkeypatch, gpu, "best_blocks")
+    noise = np.random.default_rng(1).standard_normal(448, np.float32)
+    noise -= noise @ codes.codec.basis @ codes.codec.basis.T
+    easy = rows.vectors[:2] - rows.vectors[:1000].mean(axis=0, dtype=np.float32)
+    monkeypatch.setattr(selecting, "GPU_START", len(codes.blocks) * 3 // 4)
+    questions = [Question(weights, NOTHING, 20) for weights in (easy[0], noise, easy[1])]
+    assert np.array_equal(selector.select(questions), plain.select(questions))
+    assert [len(queries) for queries, *_ in scans] == [1]
+
+
+@pytest.mark.parametrize("depth", [selecting.GPU_DEPTH, 0.5])
 def test_a_gpus_blocks_are_settled_on_the_cpu_which_takes_over_if_they_are_too_few(
-    rows, monkeypatch
+    rows, monkeypatch, all_by_gpu, depth
 ):
-    selector, takeovers = Selector(rows, PlainScanner()), []
-    search = selector._search
-    monkeypatch.setattr(selector, "_search", lambda *asked: takeovers.append(1) or search(*asked))
+    monkeypatch.setattr(selecting, "GPU_DEPTH", depth)
+    selector = Selector(rows, PlainScanner())
+    takeovers = calls(monkeypatch, selector, "_search")
     assert recall(selector, directions(rows, 4)) >= 0.99
     assert len(takeovers) == 0
     monkeypatch.setattr(selecting, "GPU_BLOCKS", 5)
@@ -168,7 +212,7 @@ def test_a_gpus_blocks_are_settled_on_the_cpu_which_takes_over_if_they_are_too_f
 
 @pytest.mark.parametrize("limit", [1, 100, 400, 4000, 10_000])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-def test_recall_and_exact_scores(rows, device, limit):
+def test_recall_and_exact_scores(rows, device, limit, all_by_gpu):
     queries = np.vstack([directions(rows, 20), rows.vectors[::7000]])
     assert recall(warm_selector(rows, device), queries, limit) >= 0.99
 
@@ -214,7 +258,7 @@ def test_a_few_foreign_rows_are_found_before_the_codes_are_fitted_to_them(tmp_pa
     assert recall(Selector(rows), unit(foreign[:10] - foreign[10:20] / 2)) >= 0.99
 
 
-def test_a_gpu_that_fills_up_gives_way_to_the_cpu(rows, caplog):
+def test_a_gpu_that_fills_up_gives_way_to_the_cpu(rows, caplog, all_by_gpu):
     class Full(PlainScanner):
         def best_blocks(self, *_):
             raise MemoryError("out of memory")

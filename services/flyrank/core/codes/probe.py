@@ -137,8 +137,8 @@ def _take_blocks(plan: Any, limit: float, blocks: Any, cells: Any) -> int:
 
 
 @njit(nogil=True, error_model="numpy")
-def probe(task: Any, pool: Any, starts: Any, radii: Any, query: Any) -> None:
-    """Offer the coded rows to the task."""
+def probe(task: Any, pool: Any, starts: Any, radii: Any, query: Any, most_blocks: int) -> bool:
+    """Offer the coded rows to the task. False if that would scan more than the most blocks."""
     plan, tables = _make_plan(starts, len(pool.codes)), make_tables(query.components)
     blocks, cells = pool.blocks, np.empty(len(pool.blocks), np.int64)
     # Until scouts measure it, the spread is that of rows that point every way alike.
@@ -151,7 +151,9 @@ def probe(task: Any, pool: Any, starts: Any, radii: Any, query: Any) -> None:
         limit = _narrow(plan, limit, max(2 * scanned, _FIRST_BLOCKS + len(task.heap) // 16))
         count = _take_blocks(plan, limit, blocks[pooled:], cells)
         if count == 0 and settled:
-            return
+            return True
+        if scanned + count > most_blocks:
+            return False
         reports = scan(pool, pooled, cells[:count], query, tables, task.threads)
         for index in range(count):
             cell, peak, variance = cells[index], reports[index, 0], reports[index, 1]

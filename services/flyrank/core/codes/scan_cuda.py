@@ -25,6 +25,17 @@ LAYOUT = {"QUERIES": _QUERIES_A_PASS, "TERMS": _TERMS} | {
 }
 
 
+@triton.jit
+def _levels(packed: tl.tensor, PLANE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    """Two bits of each byte. Triton would take the bytes one by one, and its interpreter must."""
+    if PTX:
+        steps: tl.constexpr = f"shr.b32 $0, $1, {2 * PLANE}; and.b32 $0, $0, 0x03030303;"
+        levels = tl.inline_asm_elementwise(steps, "=r,r", [packed], tl.int8, True, 4)
+    else:
+        levels = ((packed >> (2 * PLANE)) & 3).to(tl.int8)
+    return levels
+
+
 # Counts vary from call to call, and must not cause a compilation in the middle of a query.
 @triton.jit(do_not_specialize=["blocks"])
 def scan_kernel(
@@ -41,28 +52,29 @@ def scan_kernel(
     SCALES: tl.constexpr,
     OUTSIDES: tl.constexpr,
     CELLS: tl.constexpr,
+    PTX: tl.constexpr,
 ) -> None:
     """A row of `numbers` has one value for each query: its terms, and then its centres' scores."""
     block = tl.program_id(0).to(tl.int64)
-    query, row, column = tl.arange(0, QUERIES), tl.arange(0, BLOCK), tl.arange(0, 32)
+    query, row, column = tl.arange(0, QUERIES), tl.arange(0, BLOCK)[:, None], tl.arange(0, 32)
     start = codes + block * BLOCK_BYTES
-    sums = tl.zeros((QUERIES, BLOCK), tl.int32)
+    sums = tl.zeros((BLOCK, QUERIES), tl.int32)
     for first in tl.static_range(0, COLUMNS, 32):
-        packed = tl.load(start + (first + column[:, None]) * BLOCK + row[None, :])
+        packed = tl.load(start + first * BLOCK + row * 32 + column[None, :])
         for plane in tl.static_range(4):
-            levels = ((packed >> (2 * plane)) & 3).to(tl.int8)
-            weights = tl.load(planes + (query[:, None] * 4 + plane) * COLUMNS + first + column)
-            sums += tl.dot(weights, levels, out_dtype=tl.int32)
+            levels = _levels(packed, plane, PTX)
+            weights = planes + (query[None, :] * 4 + plane) * COLUMNS + first + column[:, None]
+            sums = tl.dot(levels, tl.load(weights), sums, out_dtype=tl.int32)
     scales = tl.load((start + SCALES).to(tl.pointer_type(tl.float16)) + row).to(tl.float32)
     outsides = tl.load((start + OUTSIDES).to(tl.pointer_type(tl.float16)) + row).to(tl.float32)
     cells = tl.load((start + CELLS).to(tl.pointer_type(tl.uint16)) + row).to(tl.int32)
-    terms = numbers + query[:, None]
-    products = (sums.to(tl.float32) - tl.load(terms)) * tl.load(terms + QUERIES) * scales[None, :]
-    variances = tl.load(terms + 2 * QUERIES) * (scales * scales)[None, :]
-    variances += tl.load(terms + 3 * QUERIES) * (outsides * outsides)[None, :]
-    errors = tl.sqrt(variances + tl.load(terms + 4 * QUERIES))
-    reach = tl.load(terms + (TERMS + cells[None, :]) * QUERIES) + products + errors
-    tl.store(peaks + query.to(tl.int64) * blocks + block, tl.max(reach, axis=1))
+    terms = numbers + query[None, :]
+    products = (sums.to(tl.float32) - tl.load(terms)) * tl.load(terms + QUERIES) * scales
+    variances = tl.load(terms + 2 * QUERIES) * (scales * scales)
+    variances += tl.load(terms + 3 * QUERIES) * (outsides * outsides)
+    reach = tl.load(terms + (TERMS + cells) * QUERIES) + products
+    reach += tl.sqrt(variances + tl.load(terms + 4 * QUERIES))
+    tl.store(peaks + query.to(tl.int64) * blocks + block, tl.max(reach, axis=0))
 
 
 class CudaScanner:
@@ -85,7 +97,10 @@ class CudaScanner:
             self._codes = torch.empty(shape, dtype=torch.uint8, device=self._device)
             self._name, self._blocks = stored.codes.name, 0
         for start in range(self._blocks, len(blocks), _UPLOAD_BLOCKS):
-            part = torch.from_numpy(blocks[start : start + _UPLOAD_BLOCKS].copy())
+            part = torch.from_numpy(blocks[start : start + _UPLOAD_BLOCKS].copy()).to(self._device)
+            # Tensor cores want 32 bytes of one row side by side, where a CPU wants 32 rows.
+            levels = part[:, : codec.SCALES].reshape(len(part), -1, 32, codec.BLOCK)
+            part[:, : codec.SCALES] = levels.transpose(2, 3).flatten(1)
             self._codes[start : start + len(part)] = part
         self._blocks = len(blocks)
 
@@ -112,5 +127,6 @@ class CudaScanner:
         numbers[_TERMS:, :count] = centres.T
         peaks = torch.empty((_QUERIES_A_PASS, self._blocks), device=self._device)
         inputs = (torch.from_numpy(each).to(self._device) for each in (planes, numbers))
-        scan_kernel[(self._blocks,)](self._codes, *inputs, peaks, self._blocks, **LAYOUT)
+        how = LAYOUT | {"PTX": self._device != "cpu", "num_warps": 1}
+        scan_kernel[(self._blocks,)](self._codes, *inputs, peaks, self._blocks, **how)
         return peaks[:count]

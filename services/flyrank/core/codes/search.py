@@ -39,11 +39,12 @@ def search_exactly(rows: Any, search: Search) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def search_cells(rows: Any, search: Search, codes: Any, codec: Any, room: Any) -> Any:
+def search_cells(rows: Any, search: Search, codes: Any, codec: Any, room: Any, most: int) -> Any:
+    """Also returns whether it ended within the `most` blocks that it may scan."""
     blocks, coded, starts, radii = codes
     task = _start(rows, search, coded)
-    probe(task, make_pool(blocks, room), starts, radii, project(task.weights, *codec))
-    return winners.best_first(task.heap, search.limit)
+    ended = probe(task, make_pool(blocks, room), starts, radii, project(task.weights, *codec), most)
+    return winners.best_first(task.heap, search.limit), ended
 
 
 @njit(cache=True, nogil=True)
@@ -53,16 +54,19 @@ def search_blocks(rows: Any, search: Search, codes: Any, query: Any, found: Any,
     task, pool = _start(rows, search, coded), make_pool(blocks, room)
     tables, mixed = make_tables(query.components), np.full(len(best), winners.NO_CELL)
     done: Any = np.int64(0)
+    slack, settled = 0.0, False  # how much further a row may reach at the depth that it takes
     while True:
-        bar, end = winners.score_of(task.heap[0]), done
+        bar, end = winners.score_of(task.heap[0]) - slack, done
         while end < min(len(best), max(16 * done, len(task.heap) // 2)) and reaches[end] >= bar:
             pool.blocks[end] = best[end]
             end += 1
-        if end == done:
-            break
-        scan(pool, done, mixed[done:end], query, tables, task.threads)
-        raise_bar(task, pool, done, end)
-        done = end
-    deep_enough = settle(task, pool, done) <= depth
-    many_enough = len(best) == len(blocks) or reaches[-1] < winners.score_of(task.heap[0])
-    return winners.best_first(task.heap, search.limit), deep_enough and many_enough
+        if end > done:
+            scan(pool, done, mixed[done:end], query, tables, task.threads)
+            raise_bar(task, pool, done, end)
+            done, settled = end, False
+        elif settled or not done:
+            enough = len(best) == len(blocks) or reaches[-1] < bar
+            return winners.best_first(task.heap, search.limit), enough
+        else:
+            deeper = max(settle(task, pool, done) - depth, 0.0)
+            slack, settled = deeper * pool.highest[:done, 1].max(), True
