@@ -218,7 +218,7 @@ def test_a_file_that_crashes_or_hangs_its_decoder_is_remembered(index, tmp_path)
 def test_a_decoder_that_dies_once_costs_no_file(index, tmp_path):
     folder = made.write_photos(tmp_path / "photos", 2)
     made.picture("red", 50).save(folder / "once.jpg")
-    assert "\n3 new" in index(folder, **with_fragile_decoders(tmp_path)).stdout
+    assert index(folder, **with_fragile_decoders(tmp_path)).stdout.startswith("3 new")
     assert (tmp_path / "opened").read_text().count("once.jpg") == 2
 
 

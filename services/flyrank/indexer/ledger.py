@@ -20,6 +20,8 @@ class Ledger:
         self.to_read: dict[bytes, Stamp] = {}  # the most urgent first
         self._catalogue = catalogue
         self._one, self._many = catalogue.database.execute, catalogue.database.executemany
+        # No other writer can add any meanwhile. Without, each file is spared three statements.
+        self._annotated = bool(self._one("SELECT 1 FROM annotations LIMIT 1").fetchall())
 
     def enter(self, survey: Survey) -> None:
         """Do all that needs no reading."""
@@ -59,7 +61,7 @@ class Ledger:
             "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [folder, name, *stamp, mark(name, *stamp[:3]), key, reason, needs],
         )
-        if key:
+        if key and self._annotated:
             self._place_annotation(path, key)
 
     def set_unread(self, path: bytes, stamp: Stamp, reason: str | None, needs: str | None) -> None:
@@ -91,11 +93,12 @@ class Ledger:
 
     def inherit_annotation(self, path: bytes, key: bytes) -> None:
         """Content never seen before, at an annotated path, is taken for an edit of that file."""
-        self._one(
-            """INSERT OR IGNORE INTO annotations
-               SELECT ?, NULL, date, cells FROM annotations WHERE path = ?""",
-            [key, path],
-        )
+        if self._annotated:
+            self._one(
+                """INSERT OR IGNORE INTO annotations
+                   SELECT ?, NULL, date, cells FROM annotations WHERE path = ?""",
+                [key, path],
+            )
 
     def recount_offline(self) -> None:
         for (path,) in self._one("SELECT path FROM offline WHERE files").fetchall():
