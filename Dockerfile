@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # Triton compiles its launcher with gcc, and Numba's quickest threads are OpenMP's.
 RUN apt-get update \

@@ -1,5 +1,5 @@
 # make run [PHOTOS=folder] [ARGS="--port 9000"]     make test     make lint
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 # Through the environment and unexpanded, so that any folder name stays one piece of text.
@@ -31,5 +31,5 @@ benchmarks: .venv/has-benchmarks
 	@touch $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("flyrank needs Python 3.11 or newer: name one with PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("flyrank needs Python 3.14 or newer: name one with PYTHON=")'
 	$(PYTHON) -m venv .venv

@@ -36,7 +36,9 @@ def test_openverse_is_paged_within_its_limits_and_credited(commons):
     url = commons.url + PATHS["openverse"]
     (images,) = search("openverse", url, '"tram" -snow* ' + "x" * 300)
     kinds = ["source", "proxied"] * 25
-    assert [each.url for each in images] == [*map(commons.picture_url, range(50), kinds)]
+    assert [each.url for each in images] == [
+        *map(commons.picture_url, range(50), kinds, strict=False)
+    ]
     assert images[0].credit == Credit(None, "CC0 1.0", f"{commons.url}/page/0")
     assert images[1].credit == Credit("Studio 1", "CC BY-SA 1.0", f"{commons.url}/page/1")
     asked = [parameters for _, parameters, *_ in commons.requests]
@@ -61,7 +63,9 @@ def test_searxng_is_paged_until_nothing_new_comes_and_takes_no_commands(commons)
     commons.images = commons.images[:57]
     (images,) = search("searxng", f"{commons.url}/searx", "!!g !tram :de <3 snow", wanted=500)
     kinds = ["full", "full", "small"] * 19
-    assert [each.url for each in images] == [*map(commons.picture_url, range(57), kinds)]
+    assert [each.url for each in images] == [
+        *map(commons.picture_url, range(57), kinds, strict=False)
+    ]
     asked = [parameters for _, parameters, *_ in commons.requests]
     assert [each["pageno"] for each in asked] == ["1", "2", "3", "4"]
     assert (

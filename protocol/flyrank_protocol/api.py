@@ -121,7 +121,7 @@ class Problem(Struct, frozen=True):
     message: str
 
     @classmethod
-    def of(cls, error: FlyrankError) -> "Problem":
+    def of(cls, error: FlyrankError) -> Problem:
         return cls(error.code, str(error))
 
 

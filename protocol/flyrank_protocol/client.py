@@ -24,7 +24,7 @@ class Opening(Fields, total=False):
 
 def connect(
     server: str | os.PathLike[str] | None = None, *, token: str | None = None, patience: float = 60
-) -> "Client":
+) -> Client:
     """To a server by its link, or by its collection's folder.
 
     A request waits for up to `patience` seconds while the server is busy or restarts.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import DecodeError, Struct, json
@@ -15,8 +15,6 @@ from msgspec import DecodeError, Struct, json
 from flyrank_protocol import api
 from flyrank_protocol.errors import BadInput, Busy, FlyrankError, TooLarge, Unavailable, from_code
 from flyrank_protocol.limits import MAX_BODY_BYTES
-
-T = TypeVar("T")
 
 _QUICK_SECONDS = 10
 _PAUSE_SECONDS = 0.2
@@ -35,7 +33,7 @@ class Connection:
         self._idle: list[tuple[HTTPConnection, api.Announcement, int]] = []
         self._reached = False
 
-    def call(self, method: str, path: str, reply: type[T], body: Struct | None = None) -> T:
+    def call[T](self, method: str, path: str, reply: type[T], body: Struct | None = None) -> T:
         return json.decode(self.fetch(method, path, body), type=reply)
 
     def fetch(
@@ -137,7 +135,7 @@ def _exchange(
             return response
         try:
             problem = json.decode(response.read(), type=api.ErrorReply).error
-        except (DecodeError, ValueError):
+        except DecodeError, ValueError:
             if response.status in (502, 503, 504):
                 raise HTTPException(f"a proxy answered with HTTP {response.status}") from None
             raise Unavailable(

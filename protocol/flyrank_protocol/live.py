@@ -5,7 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -15,8 +15,6 @@ from flyrank_protocol.connection import Connection, CutOff, encode
 from flyrank_protocol.errors import FlyrankError, NoQuery, NotFound, Unavailable, from_code
 from flyrank_protocol.examples import Examples, as_examples
 from flyrank_protocol.notebook import Gallery, Ranking
-
-T = TypeVar("T")
 
 _MOST_TRIES = 5
 _LOST = "The server loses the query as soon as it is opened."
@@ -167,7 +165,7 @@ class Live:
     def _kept_in(self, concept: str | None) -> None:
         self._concept = concept if self._opening.keep else None
 
-    def _call(self, method: str, rest: str, reply: type[T], body: Struct | None = None) -> T:
+    def _call[T](self, method: str, rest: str, reply: type[T], body: Struct | None = None) -> T:
         return json.decode(b"".join(self._stream(rest, method, body)), type=reply)
 
     def _stream(

@@ -56,7 +56,7 @@ class Ranking(api.Ranking, frozen=True):
     """One that a notebook draws."""
 
     @classmethod
-    def read(cls, content: bytes, thumbnail: Callable[[int], bytes]) -> "Ranking":
+    def read(cls, content: bytes, thumbnail: Callable[[int], bytes]) -> Ranking:
         ranking = json.decode(content, type=cls)
         return replace(ranking, results=Gallery(ranking.results, thumbnail))
 

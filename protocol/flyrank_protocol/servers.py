@@ -24,7 +24,7 @@ def find_server(folder: Path) -> Announcement | None:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return json.decode(file.read(), type=Announcement)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         pass
     return None
 

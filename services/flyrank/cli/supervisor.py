@@ -55,7 +55,7 @@ class _Child:
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, plan: dict[str, _Child], home: Path, placed: "Placed | None"
+        self, settings: Settings, plan: dict[str, _Child], home: Path, placed: Placed | None
     ) -> None:
         self._placed = placed
         self._settings = settings
@@ -134,7 +134,7 @@ def supervise(
             supervisor.stop()
 
 
-def _on_any_cluster(settings: Settings) -> AbstractContextManager["Placed | None"]:
+def _on_any_cluster(settings: Settings) -> AbstractContextManager[Placed | None]:
     """The gateway and the indexer stay here, since they open SQLite."""
     if not settings.ray:
         return nullcontext()

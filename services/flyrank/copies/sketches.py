@@ -42,7 +42,7 @@ def sketch(originals: list[Original], side: int) -> Sketch | None:
             size = min(picture.size[0], side), min(picture.size[1], side)
             image = picture.render(size, Image.Resampling.BILINEAR).convert("RGB")
             return Sketch(image, picture.size, _has_more(file))
-    except (OSError, Unusable):
+    except OSError, Unusable:
         return None
 
 

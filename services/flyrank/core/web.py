@@ -25,7 +25,7 @@ def address(text: str) -> URL | None:
     try:
         url = URL(text[: URL_CHARACTERS + 1])
         sound = url.scheme in ("http", "https") and url.host and len(text) <= URL_CHARACTERS
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None
     return url if sound else None
 
@@ -37,7 +37,7 @@ def retry_after(response: ClientResponse) -> float | None:
         return float(header[:9])
     try:
         return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return _DEFAULT_RETRY_SECONDS if response.status == 429 else None
 
 

@@ -35,11 +35,11 @@ class Dataset(NamedTuple):
     reported: list[int]  # the classes that the paper's experiments use
     stored: tuple[Floats, Floats] | None = None  # the vectors of the pictures, and of the classes
 
-    def only(self, kept: Mask) -> "Dataset":
+    def only(self, kept: Mask) -> Dataset:
         paths = [path for path, keep in zip(self.paths, kept, strict=True) if keep]
         return self._replace(labels=self.labels[kept], train=self.train[kept], paths=paths)
 
-    def checked(self) -> "Dataset":
+    def checked(self) -> Dataset:
         for name, labels in zip(self.classes, self.labels.T, strict=True):
             for part, rows in ("training", self.train), ("ranked", ~self.train):
                 if not {1, -1} <= set(labels[rows].tolist()):

@@ -24,7 +24,9 @@ class Table(Struct):
         lines = [[*map(_shown, self.columns)], *([*map(_shown, row)] for row in self.rows)]
         widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
-        body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+        body = (
+            "| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in lines
+        )
         return "\n".join([f"## {self.title}", "", *body, ""])
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from flyrank.core.collection.manifest import Layout
 from flyrank.core.runtime import logs
@@ -33,7 +33,6 @@ from flyrank_protocol.messages import (
 )
 
 Work = Download | Decode | MakePicture | MakeClip
-T = TypeVar("T")
 
 _KEPT_SIDE = 800  # enough to crop an example later, or to embed it with another model
 
@@ -88,7 +87,7 @@ class Fetcher(Service[Work]):
         if isinstance(message, Cancel):
             self._wanted.discard((message.query, message.job))
 
-    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def _start[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         future.add_done_callback(lambda done: done.exception() and end_on_bug(done.exception()))
         return future

@@ -27,7 +27,7 @@ class Brief(Struct):
     known: str  # SQLite's address of the catalogue, or of an extract of it
 
     @classmethod
-    def of(cls, spec: ModelSpec, settings: Settings, known: str) -> "Brief":
+    def of(cls, spec: ModelSpec, settings: Settings, known: str) -> Brief:
         return cls(spec, settings.sample_seconds, settings.decode_seconds, known)
 
 

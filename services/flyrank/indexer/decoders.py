@@ -135,7 +135,7 @@ class _Decoder:
                     yield news
                     for _ in filter(is_last, news):
                         left.popleft()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             failure = Skip(stuck if child.wait() == decoder.SPINNING else _CRASHED, decoding)
         else:
             if not left:

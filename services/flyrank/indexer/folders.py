@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
     identity: int  # tells a file whose folder has moved
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
+    def of(cls, status: os.stat_result) -> Stamp:
         # SQLite's integers end in 1677 and 2262, and a blank Windows date is 1601.
         times = (max(-(2**63), min(t, 2**63 - 1)) for t in (status.st_mtime_ns, status.st_ctime_ns))
         return cls(status.st_size, next(times), next(times), hash(_identity(status)))

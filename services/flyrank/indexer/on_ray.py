@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class RayEmbedder:
             # Tasks, and not actors: one that is lost runs again on the next free core, where a lost
             # actor would hold up everything behind it until another had ended.
             needs = {"num_cpus": cores, "num_gpus": min(gpus, 1), "max_calls": 0}
-            while some := [*islice(tasks, _TASKS_A_DATASET)]:
+            for some in map(list, batched(tasks, _TASKS_A_DATASET, strict=False)):
                 work = self._ray.data.from_items(some, override_num_blocks=len(some))
                 yield from self._news(work.map(_work, fn_args=[job], **needs))
 
@@ -116,7 +116,7 @@ def _make_tools(job: _Job) -> tuple[LocalEmbedder, Decoders]:
 
 def _embedded(files: list[File], embedder: LocalEmbedder, decoders: Decoders) -> Iterator[News]:
     stream = filter(None, decoders.read(files, embedder.ahead))
-    while batch := [*islice(stream, embedder.batch)]:
+    for batch in batched(stream, embedder.batch, strict=False):
         views = [news for news in batch if isinstance(news, View)]
         for view, vector in zip(views, embedder.embed([v.pixels for v in views]), strict=True):
             view.pixels = vector.tobytes()

@@ -35,7 +35,7 @@ class Request(NamedTuple):
         exclude: Sequence[str] | None,
         include: Sequence[str] | None,
         retry: bool = False,
-    ) -> "Request":
+    ) -> Request:
         return cls([*map(locate, folders or ())], exclude or (), include or (), retry)
 
     def rules(self, roots: Sequence[bytes]) -> list[Rule]:

@@ -159,7 +159,7 @@ class Clients:
             self._silent.popleft().transport.abort()
 
 
-async def _close_once_open(opening: "asyncio.Task[_Watched]") -> None:
+async def _close_once_open(opening: asyncio.Task[_Watched]) -> None:
     await (await opening).aclose()
 
 
@@ -175,7 +175,7 @@ class _Watched:
         self._following = asyncio.create_task(self._follow())
 
     @classmethod
-    async def open(cls, link: Link, query: api.Query) -> "_Watched":
+    async def open(cls, link: Link, query: api.Query) -> _Watched:
         opened = await patiently(lambda: link.call("POST", "/v1/queries", query, _Brief))
         return cls(link, opened.query)
 

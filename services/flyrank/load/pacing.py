@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -12,8 +12,6 @@ from msgspec import Struct
 from flyrank.load.plan import Plan
 from flyrank_protocol.errors import Busy, FlyrankError
 from flyrank_protocol.messages import Usage
-
-T = TypeVar("T")
 
 _TIMER_SLACK = 0.002
 _MOST_AT_ONCE = 4000
@@ -44,7 +42,7 @@ class Step(Struct):
     files: int
 
 
-async def patiently(request: Callable[[], Awaitable[T]]) -> T:
+async def patiently[T](request: Callable[[], Awaitable[T]]) -> T:
     """For what only sets a test up: a refusal is waited out, and not counted."""
     while True:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from flyrank.core.codes.scan_cuda import CudaScanner
     from flyrank.ranker.published import Published
 
-T = TypeVar("T")
 Asked = tuple[Scope, Search]
 
 _MOST_WANTED = 1 / 16  # of the rows; past that, codes save nothing
@@ -60,7 +59,7 @@ class Selector:
     def __init__(
         self,
         rows: Rows,
-        gpu: "CudaScanner | None" = None,
+        gpu: CudaScanner | None = None,
         faiss_device: str = "cpu",
         shard: Shard | None = None,
     ) -> None:
@@ -138,7 +137,7 @@ class Selector:
             weights, excluded, question.limit, float(question.least), self._cores, self._on_disk
         )
 
-    def _each(self, work: Callable[[Scope, Search], T], asked: Sequence[Asked]) -> list[T]:
+    def _each[T](self, work: Callable[[Scope, Search], T], asked: Sequence[Asked]) -> list[T]:
         """One search has all cores to itself. Several have one each, unless rows are few."""
         if len(asked) == 1 or not self._stored:
             return [work(*pair) for pair in asked]
@@ -170,7 +169,7 @@ class Selector:
             found, ended = search_cells(scope.rows, search, self._codes, self._codec, room, blocks)
         return Answer(*found), ended
 
-    def _by_gpu(self, gpu: "CudaScanner", asked: Sequence[Asked]) -> Iterator[Answer]:
+    def _by_gpu(self, gpu: CudaScanner, asked: Sequence[Asked]) -> Iterator[Answer]:
         """Each in turn has all cores, since hard questions also have many rows to score."""
         queries = [project(search.weights, *self._codec) for _, search in asked]
         found = gpu.best_blocks(queries, GPU_DEPTH, GPU_BLOCKS)

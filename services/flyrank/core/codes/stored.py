@@ -59,5 +59,5 @@ def load(layout: Layout, codes: Codes | None, earlier: Stored | None = None) -> 
                 grouping = Grouping(*(arrays[name] for name in Grouping._fields))
         count = int(grouping.starts[-1]) + (codes.rows - codes.grouped_rows) // BLOCK
         return Stored(codes, codec, grouping, map_file(layout.codes(codes), LAYOUT, (count,)))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         return None

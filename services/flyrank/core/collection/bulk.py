@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import batched, chain
 from typing import Any
 
 _ROWS = 512
@@ -12,8 +12,8 @@ def for_each(
     database: sqlite3.Connection, statement: str, rows: Iterable[Sequence[Any]]
 ) -> list[Any]:
     """In the statement, {} is a table of those rows, whose columns are column1, column2 and on."""
-    found, rest = [], iter(rows)
-    while some := [*islice(rest, _ROWS)]:
+    found = []
+    for some in batched(rows, _ROWS, strict=False):
         table = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
         values = [*chain.from_iterable(some)]
         found += database.execute(statement.replace("{}", f"(VALUES {table})"), values).fetchall()

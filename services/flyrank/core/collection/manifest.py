@@ -111,7 +111,7 @@ class Layout:
                     f"reads up to {FORMAT}: upgrade flyrank."
                 )
             return msgspec.json.decode(content, type=Manifest)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             raise BadInput(
                 f"There is no collection in {self.folder}: make one with `flyrank index FOLDER`."
             ) from None

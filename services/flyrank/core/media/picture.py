@@ -3,15 +3,13 @@
 import io
 import math
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from PIL import Image
 
 from flyrank.core.media import colour
 from flyrank.core.models.spec import ModelSpec
 from flyrank_protocol.api import THUMBNAIL_SIDE, Crop
-
-T = TypeVar("T")
 
 _LONGEST = 3  # times its short side; a panorama gives the model its middle
 _TURNS = {  # by EXIF orientation
@@ -51,7 +49,7 @@ class Picture(NamedTuple):
         pixels = self.render(size, spec.resample, shares).tobytes()
         return height.to_bytes(2) + pixels if spec.framing == "whole" else pixels
 
-    def cropped(self, crop: Crop) -> "Picture":
+    def cropped(self, crop: Crop) -> Picture:
         image, (left, top, right, bottom) = self._upright(self.image), crop
         starts = int(left * image.width), int(top * image.height)
         ends = math.ceil(right * image.width), math.ceil(bottom * image.height)
@@ -85,5 +83,5 @@ class Picture(NamedTuple):
         turn = _TURNS.get(self.orientation)
         return image if turn is None else image.transpose(turn)
 
-    def _turned(self, size: tuple[T, T]) -> tuple[T, T]:
+    def _turned[T](self, size: tuple[T, T]) -> tuple[T, T]:
         return (size[1], size[0]) if self.orientation in _SIDEWAYS else size

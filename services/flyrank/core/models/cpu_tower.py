@@ -27,7 +27,7 @@ class CpuTower:
         self._embed, self.batch = embed, batch
 
     @classmethod
-    def converted(cls, folder: Path, kind: TowerKind, batch: int) -> "CpuTower":
+    def converted(cls, folder: Path, kind: TowerKind, batch: int) -> CpuTower:
         streams = min(cores(), batch)
         if (graph := folder / f"{kind}.xml").exists():
             from flyrank.core.models.openvino_tower import OpenVinoTower

@@ -22,14 +22,14 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     architecture: str = "siglip"  # transformers' name for it, or `aug`, `pca` or `fisher`
     framing: Framing = "stretched"
     short_side: int = 0  # what a picture is scaled to, unless it is stretched
-    base: "ModelSpec | None" = None  # the model that this one is a step upon
+    base: ModelSpec | None = None  # the model that this one is a step upon
 
     @property
     def is_local(self) -> bool:
         return self.id.startswith("/")
 
     @property
-    def network(self) -> "ModelSpec | None":
+    def network(self) -> ModelSpec | None:
         """The pretrained part."""
         if self.base:
             return self.base.network

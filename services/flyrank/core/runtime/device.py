@@ -7,13 +7,9 @@ import platform
 import re
 import sys
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from flyrank.core.runtime.settings import Settings
 from flyrank_protocol.errors import BadInput
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _GPU_SHARES = {"featurizer": 0.3, "indexer": 0.35, "ranker": 0.2, "trainer": 0.15}
 _CONTEXT_GIGABYTES = 0.6  # what CUDA itself takes in each process, and torch does not count
@@ -75,7 +71,7 @@ def gpu_in_turn(wanted: str, turn: int, count: int) -> int:
     return listed[turn % len(listed)]
 
 
-class OnGpuIfPossible(Generic[T]):
+class OnGpuIfPossible[T]:
     """Something built for a device, and built again for the CPU as soon as a GPU fails it.
 
     A GPU may be too small or too old, or fill up later, and Triton needs a C compiler.
@@ -88,7 +84,7 @@ class OnGpuIfPossible(Generic[T]):
         except Exception as error:
             self._give_up(error)
 
-    def use(self, work: Callable[[T], R]) -> R:
+    def use[R](self, work: Callable[[T], R]) -> R:
         try:
             return work(self.current)
         except Exception as error:

@@ -86,7 +86,7 @@ class Settings:
     )
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Settings":
+    def of(cls, given: dict[str, Any]) -> Settings:
         """From what a user gave, in a form that means the same in any folder and on any machine."""
         made = cls(**PRESETS.get(given.get("preset", ""), {}) | given)
         is_folder = made.negatives not in ("collection", "web")

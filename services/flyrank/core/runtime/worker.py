@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import zmq
 
@@ -22,12 +22,11 @@ from flyrank_protocol.sockets import Bus, drain
 HEARTBEAT_SECONDS = 1.0
 
 Send = Callable[[Message], None]
-J = TypeVar("J", bound=Job)
 
 log = logging.getLogger(__name__)
 
 
-class Service(Generic[J]):
+class Service[J: Job]:
     """A worker's logic. Once it is constructed, it is warm and ready."""
 
     accepts: tuple[type[Job], ...] = ()

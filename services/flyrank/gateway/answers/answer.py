@@ -26,7 +26,7 @@ class View(NamedTuple):
     fold: bool
 
     @classmethod
-    def of(cls, query: api.Query) -> "View":
+    def of(cls, query: api.Query) -> View:
         """Only a list that ends can be put in the order of its dates."""
         by_date = query.show == "all" and query.order != "score"
         return cls("matches" if by_date else query.show, query.order, query.fold)

@@ -45,7 +45,7 @@ class Export:
         self._cutoff = cutoff
 
     @classmethod
-    async def of(cls, library: Library, answer: Answer, view: View, limit: int | None) -> "Export":
+    async def of(cls, library: Library, answer: Answer, view: View, limit: int | None) -> Export:
         """With no limit, a list that ends is given whole."""
         limit = limit or (answer.query.k if view.show == "all" else 2**62)
         return cls(library, await answer.listing(view), limit, answer, (await answer.cut()).score)

@@ -23,22 +23,22 @@ class Scored(NamedTuple):
     scores: Floats
 
     @classmethod
-    def of(cls, found: Selected, *, sampled: bool = False) -> "Scored":
+    def of(cls, found: Selected, *, sampled: bool = False) -> Scored:
         items, scores = (
             (found.sampled_items, found.sampled_scores) if sampled else (found.items, found.scores)
         )
         return cls(integers(items), floats(scores) + np.float32(found.bias))
 
-    def at(self, places: slice | NDArray[np.int64] | NDArray[np.bool_]) -> "Scored":
+    def at(self, places: slice | NDArray[np.int64] | NDArray[np.bool_]) -> Scored:
         return Scored(self.items[places], self.scores[places])
 
-    def plus(self, other: "Scored") -> "Scored":
+    def plus(self, other: Scored) -> Scored:
         return Scored(np.r_[self.items, other.items], np.r_[self.scores, other.scores])
 
-    def best_first(self) -> "Scored":
+    def best_first(self) -> Scored:
         return self.at(np.lexsort((self.items, -self.scores)))
 
-    async def get(self, offset: int, limit: int) -> "Scored":
+    async def get(self, offset: int, limit: int) -> Scored:
         return self.at(slice(offset, offset + limit))
 
 

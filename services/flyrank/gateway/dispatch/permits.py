@@ -4,17 +4,15 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from yarl import URL
 
 from flyrank.core.web import Later
 
-T = TypeVar("T")
 
-
-async def once_more_if_asked(attempt: Callable[[], Awaitable[T]]) -> T:
+async def once_more_if_asked[T](attempt: Callable[[], Awaitable[T]]) -> T:
     """The host's next permit comes only after the pause that it asked for."""
     try:
         return await attempt()
@@ -30,7 +28,7 @@ class Host:
         self._slot_bytes_per_second = bits_per_second / 8 / connections
         self._resume: asyncio.TimerHandle | None = None
 
-    async def acquire(self) -> "Permit":
+    async def acquire(self) -> Permit:
         await self._slots.acquire()
         try:
             while self._resume and (wait := self._resume.when() - time.monotonic()) > 0:

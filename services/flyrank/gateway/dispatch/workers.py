@@ -7,7 +7,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,8 +31,6 @@ from flyrank_protocol.messages import (
 )
 from flyrank_protocol.roles import role_of
 from flyrank_protocol.sockets import Bus, Socket, drain
-
-R = TypeVar("R", bound=Job)
 
 _ROUTES: dict[type, tuple[str, ...]] = {
     messages.Download: ("fetcher", "featurizer"),
@@ -84,7 +82,7 @@ class Workers:
             asyncio.get_running_loop().add_reader(socket.fileno(), self._drain, socket)
             self._drain(socket)
 
-    async def ask(
+    async def ask[R: Job](
         self, request: Request, kind: type[R], host: Host | None = None, parts: Parts | None = None
     ) -> R:
         stages = _ROUTES[type(request)]

@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from flyrank.core.collection import facets
 from flyrank.core.collection.rows import Rows
 from flyrank.core.runtime.capacity import cores
 from flyrank.gateway.items.library import Library
-
-T = TypeVar("T")
 
 _KEPT = 24
 _MOST_THREADS = 4
@@ -44,7 +42,7 @@ class Facets:
         size, key = rows.last_item + 1, (read, *arguments)
         return self._keep(rows, key, lambda _: self._library.aside(read, size, *arguments))
 
-    def _growing(
+    def _growing[T](
         self, rows: Rows, read: Callable[..., T], join: Callable[[list[T]], T], *arguments: str
     ) -> Awaitable[T]:
         """While no older item has changed, only the new ones are read."""
@@ -63,7 +61,7 @@ class Facets:
 
         return self._keep(rows, (read, *arguments), make)
 
-    def _keep(
+    def _keep[T](
         self, rows: Rows, key: Any, make: Callable[[_Read | None], Coroutine[Any, Any, T]]
     ) -> Awaitable[T]:
         if (read := self._kept.pop(key, None)) and read.has_failed():

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from flyrank_protocol import api
 from flyrank_protocol.errors import NotFound
 from flyrank_protocol.messages import Frame
 
-T = TypeVar("T")
-
 UNNAMED = "unnamed:"
 
 
@@ -32,7 +30,7 @@ class Library:
         self.catalogue = _mapped(Layout(settings.collection))
         self.sign = access.sign
 
-    async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def aside[T](self, work: Callable[..., T], *arguments: Any) -> T:
         """Long work on the catalogue, on a thread and a connection of its own."""
 
         def run() -> T:

@@ -65,7 +65,7 @@ class Account:
         self.error: FlyrankError | None = None
         self._port, self._started = port, time.perf_counter()
 
-    def __enter__(self) -> "Account":
+    def __enter__(self) -> Account:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:

@@ -59,13 +59,13 @@ class TcpPort:
                 async with asyncio.timeout(LINGER_SECONDS):
                     while await reader.read(CHUNK_BYTES):
                         pass
-        except (OSError, asyncio.CancelledError):  # asyncio would log even a cancellation
+        except OSError, asyncio.CancelledError:  # asyncio would log even a cancellation
             pass
         finally:
             self._writers.remove(writer)
             writer.transport.abort()
 
-    async def _read(self, reader: asyncio.StreamReader, cut: Unpacking, to: "_Requests") -> None:
+    async def _read(self, reader: asyncio.StreamReader, cut: Unpacking, to: _Requests) -> None:
         known = False
         async with asyncio.timeout(min(_HELLO_SECONDS, self._idle_seconds)) as patience:
             while data := await reader.read(CHUNK_BYTES if known else _HELLO_BYTES):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import aiohttp
 import msgspec
@@ -14,8 +14,6 @@ from flyrank.core.web import Later
 from flyrank.gateway.dispatch.permits import Host, once_more_if_asked
 from flyrank_protocol.api import Credit
 from flyrank_protocol.errors import Unusable
-
-T = TypeVar("T")
 
 _SECONDS = 10
 _MOST_REPLY_BYTES = 8 * 2**20
@@ -89,7 +87,7 @@ class Online:
             raise Unusable("it found no images", cause="empty")
         return Listing(list(found.values())[:wanted], not fault, fault)
 
-    async def get(self, url: str, parameters: dict[str, Any], kind: type[T]) -> T:
+    async def get[T](self, url: str, parameters: dict[str, Any], kind: type[T]) -> T:
         body = await once_more_if_asked(lambda: self._request(url, parameters))
         try:
             return msgspec.json.decode(body, type=kind)

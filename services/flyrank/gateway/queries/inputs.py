@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,8 +20,6 @@ from flyrank.gateway.queries.lessons import Marks, Ready, make_lesson
 from flyrank_protocol import api
 from flyrank_protocol.errors import FlyrankError, Unusable
 from flyrank_protocol.messages import Embedded, EmbedText, Train
-
-T = TypeVar("T")
 
 _PICTURES_AT_ONCE = 16  # for each query, so that a heavy one leaves room for the others
 _LATE = "not ready within the budget"
@@ -224,7 +222,7 @@ class Inputs:
             )
         return notes
 
-    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def _start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         def finished(task: asyncio.Task[T]) -> None:
             _fault(task)
             self._on_progress()

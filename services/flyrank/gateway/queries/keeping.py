@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -13,8 +13,6 @@ from flyrank.core.concepts.records import Concept, Fields, Identity, Label
 from flyrank.core.concepts.store import Store
 from flyrank_protocol import api
 
-T = TypeVar("T")
-
 
 class Concepts:
     """The store on a thread of its own, since every change waits for the disk."""
@@ -23,7 +21,7 @@ class Concepts:
         self._store = Store(layout)
         self._thread = ThreadPoolExecutor(1)
 
-    async def run(self, method: Callable[..., T], *arguments: Any) -> T:
+    async def run[T](self, method: Callable[..., T], *arguments: Any) -> T:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._thread, method, self._store, *arguments)
 

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from typing import TypeVar
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -27,8 +26,6 @@ from flyrank_protocol.errors import (
     Unavailable,
     from_code,
 )
-
-T = TypeVar("T")
 
 _CLOSED = "The query was closed."
 _KEEP_ALIVE_SECONDS = 15
@@ -149,7 +146,7 @@ class LiveQuery:
         self._paged |= paging
         return self._answer
 
-    async def _revise(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _revise[T](self, work: Callable[[], Awaitable[T]]) -> T:
         async def whole() -> T:
             async with self._changing:
                 started, done = time.perf_counter(), await work()

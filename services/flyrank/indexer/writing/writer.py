@@ -52,7 +52,7 @@ class NewItem(NamedTuple):
 
 
 @contextmanager
-def open_writer(folder: Path) -> Iterator["Writer"]:
+def open_writer(folder: Path) -> Iterator[Writer]:
     """Whatever the block leaves uncommitted is dropped."""
     with storage_errors(folder), write_lock(folder), ExitStack() as stack:
         yield Writer(Layout(folder), stack)

@@ -41,7 +41,7 @@ class Coded:
     @classmethod
     def fit(
         cls, choice: Choice, sample: Halves, labels: tuple[Floats, Mask] | None = None
-    ) -> "Coded":
+    ) -> Coded:
         labelled, classes = labels or (sample[:0], np.empty((0, 0), np.bool_))
         mean = sample.mean(axis=0, dtype=np.float32)
         scale = np.sqrt(np.square(sample - mean).sum(axis=1).mean()).clip(1e-3)
@@ -50,12 +50,12 @@ class Coded:
         return cls(choice, _family(choice).fit(choice, training) | {"mean": mean, "scale": scale})
 
     @classmethod
-    def load(cls, layout: Layout, choice: Choice, codes: Codes) -> "Coded | None":
+    def load(cls, layout: Layout, choice: Choice, codes: Codes) -> Coded | None:
         """None if its files are lost: they are only derived."""
         try:
             with np.load(layout.codec(codes)) as arrays:
                 return cls(choice, dict(arrays))
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile:
             return None
 
     def to_bytes(self) -> bytes:

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 @contextmanager
-def open_footage(file: BinaryIO, least: int, trust_until: int = NEVER) -> Iterator["Footage"]:
+def open_footage(file: BinaryIO, least: int, trust_until: int = NEVER) -> Iterator[Footage]:
     """Pictures are reduced to `least` pixels a side. Later keyframes are no places to start."""
     with open_container(file) as container:
         yield Footage(container, least, trust_until)
@@ -62,7 +62,7 @@ class _Nameless:
     def seek(self, offset: int, whence: int) -> int:
         try:
             return self._file.seek(offset, whence)
-        except (OSError, ValueError):  # a damaged index points anywhere
+        except OSError, ValueError:  # a damaged index points anywhere
             return -1
 
 

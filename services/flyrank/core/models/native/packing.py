@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from flyrank.core.arrays import Bytes, Floats, unit
@@ -168,7 +169,7 @@ def _arrays(module: Any) -> tuple[Floats, Floats]:
     return module.weight.numpy(), module.bias.numpy()
 
 
-def _padded(array: Floats, axis: int, multiple: int) -> Floats:
+def _padded(array: NDArray[Any], axis: int, multiple: int) -> Floats:
     extra = [(0, -size % multiple * (at == axis)) for at, size in enumerate(array.shape)]
     return np.pad(array, extra)
 

@@ -1,7 +1,7 @@
 """Packed weights on disk: one file of arrays to map, and one of JSON that says where each lies."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from msgspec import json
@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from flyrank.core.mapped import Resident, map_file
 from flyrank.core.simd import CACHE_LINE
-
-T = TypeVar("T")
 
 
 def save(weights: object, path: Path) -> None:
@@ -25,7 +23,7 @@ def save(weights: object, path: Path) -> None:
         path.with_suffix(".json").write_bytes(json.encode(weights, enc_hook=place))
 
 
-def load(path: Path, kind: type[T]) -> T:
+def load[T](path: Path, kind: type[T]) -> T:
     arrays = path.with_suffix(".arrays")
     mapped = map_file(arrays, np.uint8, (arrays.stat().st_size,))
     Resident([mapped])
