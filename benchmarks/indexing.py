@@ -49,10 +49,10 @@ class Rival:
 
 
 def best_rival(paths, scratch):
-    file, axes = str(scratch / "vision.onnx"), {"pixels": {0: "batch"}}
+    file, axes = str(scratch / "vision.onnx"), [{0: "batch"}]
     with warnings.catch_warnings(action="ignore"):
         example = (torch.zeros(2, 3, SIZE, SIZE),)
-        options = {"input_names": ["pixels"], "dynamic_axes": axes, "dynamo": False}
+        options = {"input_names": ["pixels"], "dynamic_shapes": axes, "verbose": False}
         torch.onnx.export(common.reference_model().vision_model, example, file, **options)
     rivals = [Rival(file, *way) for way in [(1, 8), (cores(), 1), (cores(), 4)]]
     return min(rivals, key=lambda rival: min(rival(paths[: 4 * cores()])[1] for _ in range(3)))

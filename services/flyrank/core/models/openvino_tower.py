@@ -17,7 +17,7 @@ def convert(module: Any, spec: ModelSpec, kind: TowerKind, folder: Path) -> None
     import torch
 
     example = torch.from_numpy(blank_input(spec, kind)[None])
-    model = ov.convert_model(module, example_input=example, input=[list(example.shape)])
+    model = ov.convert_model(torch.export.export(module, (example,)), input=[list(example.shape)])
     # Activations are quantised as they come, so no kind of picture is favoured.
     if spec.architecture != "resnet":  # whose convolutions get slower, and cosines fall to 0.93
         model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
