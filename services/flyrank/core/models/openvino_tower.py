@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from flyrank.core.models.spec import ModelSpec, TowerKind
@@ -36,6 +37,9 @@ class OpenVinoTower:
         }
         self._compiled = ov.Core().compile_model(path, "CPU", options)
         self._local = threading.local()
+        # OpenVINO's binding can deadlock if two threads make its very first call together.
+        taken = self._compiled.input()
+        self.embed(np.zeros([*taken.shape][1:], taken.element_type.to_dtype()))
 
     def embed(self, one: NDArray[Any]) -> Any:
         if not hasattr(self._local, "request"):
