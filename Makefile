@@ -8,7 +8,7 @@ export PHOTOS
 
 .PHONY: run test lint benchmarks
 
-run: .venv/has-samples .venv/has-media
+run: $(if $(PHOTOS),,.venv/has-samples) .venv/has-media
 	@if [ -n "$$PHOTOS" ]; then exec $(BIN)/flyrank serve $(ARGS) -- "$$PHOTOS"; \
 	else exec $(BIN)/flyrank serve --samples $(ARGS); fi
 
