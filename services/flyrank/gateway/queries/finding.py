@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ class Finder:
         self._library, self._hosts = library, hosts
         self._folder = library.catalogue.layout.web_cache
         self._shelf = Shelf(self._folder, settings.web_cache_megabytes * 10**6)
+        # One, so that look-ups end in order, and the provider's best are downloaded first.
+        self._reader = ThreadPoolExecutor(1)
 
     async def find(self, text: str) -> tuple[Sources, str | None]:
         """Also why there are not more, if the provider failed on the way."""
@@ -83,7 +86,7 @@ class Finder:
         return Source(label, image.url, request=Download(image.url), host=host, found_as=found_as)
 
     async def _get(self, key: object, kind: Any) -> Any:
-        content = await asyncio.to_thread(self._shelf.get, self._path(key))
+        content = await asyncio.wrap_future(self._reader.submit(self._shelf.get, self._path(key)))
         with suppress(msgspec.DecodeError, ValueError):  # missing, or not written whole
             expires, value = msgspec.msgpack.decode(content, type=tuple[float, msgspec.Raw])
             if time.time() < expires:
