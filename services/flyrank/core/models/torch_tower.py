@@ -1,7 +1,6 @@
 """The towers as torch modules: float16 on a GPU, and replayed from CUDA graphs where it can."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ from numpy.typing import NDArray
 from flyrank.core.arrays import Floats, unit
 from flyrank.core.models.spec import ModelSpec, TowerKind
 from flyrank_protocol.errors import BadInput, Unavailable
-
-_Started = tuple[torch.Tensor, torch.cuda.Event | None]  # vectors, and when they will be there
 
 
 class _Pooled(torch.nn.Module):
@@ -91,18 +88,13 @@ class TorchTower:
         self.batch = self._sizes[-1]
         self._inputs = torch.from_numpy(np.stack([blank] * self.batch)).to(device)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
-        self._feeder = ThreadPoolExecutor(1)  # copying a batch takes half as long as running it
         if device.startswith("cuda"):
             torch.cuda.set_device(device)
-            self._feeder.submit(torch.cuda.set_device, device)  # each thread has its own
             pool = torch.cuda.graph_pool_handle()
             for size in reversed(self._sizes):  # the smaller ones reuse the largest's memory
                 self._graphs[size] = self._capture(self._inputs[:size], pool)
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> Iterator[Floats]:
-        return _finished(self._feeder.submit(self._start, inputs))
-
-    def _start(self, inputs: Sequence[NDArray[Any]]) -> _Started:
         count, graphed = len(inputs), bool(self._graphs)
         size = next(size for size in self._sizes if size >= count)
         # torch hands pinned memory out again only once the GPU has read it.
@@ -110,11 +102,11 @@ class TorchTower:
         np.stack(inputs, out=staged[:count].numpy())
         self._inputs[:count].copy_(staged[:count], non_blocking=graphed)
         if not graphed:
-            return self._module(self._inputs[:size])[:count].cpu(), None
+            return _finished(self._module(self._inputs[:size])[:count].cpu(), None)
         graph, vectors = self._graphs[size]
         graph.replay()
         arriving = vectors[:count].to("cpu", non_blocking=True)
-        return arriving, torch.cuda.current_stream().record_event()
+        return _finished(arriving, torch.cuda.current_stream().record_event())
 
     def _capture(
         self, inputs: torch.Tensor, pool: Any
@@ -131,9 +123,8 @@ class TorchTower:
         return graph, vectors
 
 
-def _finished(started: Future[_Started]) -> Iterator[Floats]:
+def _finished(vectors: torch.Tensor, arrival: torch.cuda.Event | None) -> Iterator[Floats]:
     """Waits only when it is read, so that the caller can gather the next batch meanwhile."""
-    vectors, arrival = started.result()
     if arrival:
         arrival.synchronize()
     if not np.isfinite(found := vectors.numpy()).all():  # one such row would spoil every query
