@@ -14,7 +14,7 @@ from flyrank.indexer.ledger import Ledger
 from flyrank.indexer.reading import Skip
 from flyrank.indexer.writing.writer import open_writer
 from support import made, videos
-from support.pipeline import flyrank, names_of, refusal, serve, upload, wait_for
+from support.pipeline import flyrank, names_of, refusal, serve, upload, wait_for, with_start_up_code
 from support.stored import contents
 
 
@@ -139,13 +139,6 @@ def test_content_counts_and_names_do_not(index, tmp_path):
             assert client.request("GET", f"{address}/thumbnail").body.startswith(b"\xff\xd8")
             sent_as = client.request("GET", f"{address}/file").headers["Content-Type"]
             assert sent_as == f"image/{kinds.get(name, 'tiff').lower()}".replace("heif", "heic")
-
-
-def with_start_up_code(tmp_path, code):
-    """Options under which each of flyrank's processes first runs some code."""
-    (folder := tmp_path / "start-up").mkdir()
-    (folder / "sitecustomize.py").write_text(code)
-    return {"env": os.environ | {"PYTHONPATH": str(folder)}}
 
 
 def test_files_wait_for_a_missing_extra_and_a_server_takes_them_once_it_is_there(index, tmp_path):

@@ -22,6 +22,7 @@ from support.pipeline import (
     settled,
     upload,
     wait_for,
+    with_start_up_code,
 )
 
 
@@ -151,3 +152,18 @@ finally:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
     assert done.stdout == b"[1]\n", done.stderr
+
+
+def test_a_gateway_that_is_stopped_while_it_starts_leaves_no_traceback(collection, tmp_path):
+    options = with_start_up_code(
+        tmp_path,
+        f"""if True:
+        import os, signal, socket, sys
+        if "gateway" in sys.orig_argv and not os.path.exists({str(tmp_path / "stopped")!r}):
+            def stop():  # while its event loop is half made
+                os.mkdir({str(tmp_path / "stopped")!r})
+                signal.raise_signal(signal.SIGTERM)
+            socket.socketpair = stop""",
+    )
+    assert flyrank("search", collection, "red", "-k", 1, **options).stdout
+    assert (tmp_path / "stopped").exists()

@@ -81,6 +81,13 @@ def refusal(verb, collection, *arguments, code=2, **options):
     return line
 
 
+def with_start_up_code(tmp_path, code):
+    """Options under which each of flyrank's processes first runs some code."""
+    (folder := tmp_path / "start-up").mkdir()
+    (folder / "sitecustomize.py").write_text(code)
+    return {"env": os.environ | {"PYTHONPATH": str(folder)}}
+
+
 def status(collection):
     return json.loads(flyrank("status", collection, "--json").stdout)
 

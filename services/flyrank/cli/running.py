@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -76,6 +77,8 @@ def _run_gateway(
 
     with ExitStack() as stack:
         if inherited:
+            # Until it serves it has nothing to tidy, and an exception would break into its start.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             listeners = [socket.socket(fileno=each) for each in inherited]
         else:
             settings.check_provider()
